@@ -1,0 +1,29 @@
+"""One timed run of Ringwood, on its defaults. `run.py` starts it, as it does `with_trl.py`."""
+
+import json
+import sys
+from pathlib import Path
+
+from workloads import LR, MAX_LENGTH, NEW_TOKENS
+
+import ringwood
+
+
+def main():
+    job = json.loads(Path(sys.argv[1]).read_text())
+    config = {
+        "task": job["task"],
+        "output": job["output"],
+        "model": {"name": job["scorer"] if job["task"] == "reward" else job["model"]},
+        "data": {"train": job["records"], "max_length": MAX_LENGTH},
+        "train": {"steps": job["steps"], "batch_size": job["batch_size"], "lr": LR, "device": "cpu"},
+    }
+    if job["task"] == "ppo":
+        config |= {"rollout": {"max_new_tokens": NEW_TOKENS}, "rewards": [{"model": job["scorer"]}]}
+    run = ringwood.train(config)
+    lines = (run.folder / "metrics.jsonl").read_text().splitlines()
+    print(sum(json.loads(line)["seconds"] for line in lines))
+
+
+if __name__ == "__main__":
+    main()

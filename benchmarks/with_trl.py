@@ -1,0 +1,103 @@
+"""One timed run of TRL. `run.py` starts it with a job file, and reads the seconds it prints."""
+
+import json
+import sys
+import time
+from pathlib import Path
+
+import torch
+import trl
+from datasets import Dataset
+from transformers import (
+    AutoModelForCausalLM,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+    TrainerCallback,
+)
+from workloads import LR, MAX_LENGTH, NEW_TOKENS
+
+
+class Stopwatch(TrainerCallback):
+    def on_train_begin(self, *args, **kwargs):
+        self.start = time.perf_counter()
+
+    def on_step_end(self, *args, **kwargs):
+        self.seconds = time.perf_counter() - self.start
+
+
+def policy(job):
+    return AutoModelForCausalLM.from_pretrained(job["model"], dtype=torch.float32)
+
+
+def scorer(job):
+    return AutoModelForSequenceClassification.from_pretrained(job["scorer"], dtype=torch.float32)
+
+
+def sft(job, settings, tokenizer):
+    return trl.SFTTrainer(
+        policy(job),
+        trl.SFTConfig(**settings, max_steps=job["steps"], max_length=MAX_LENGTH),
+        train_dataset=Dataset.from_list(job["records"]),
+        processing_class=tokenizer,
+    )
+
+
+def reward(job, settings, tokenizer):
+    return trl.RewardTrainer(
+        scorer(job),
+        trl.RewardConfig(**settings, max_steps=job["steps"], max_length=MAX_LENGTH),
+        train_dataset=Dataset.from_list(job["records"]),
+        processing_class=tokenizer,
+    )
+
+
+def ppo(job, settings, tokenizer):
+    from trl.experimental.ppo import PPOConfig, PPOTrainer
+
+    # TRL's PPO masks by token id, so its pad token must be one that no prompt holds.
+    tokenizer.pad_token = tokenizer.unk_token
+    tokenizer.padding_side = "left"
+    prompts = Dataset.from_list(
+        [
+            {"input_ids": tokenizer.apply_chat_template(r["prompt"], add_generation_prompt=True)["input_ids"]}
+            for r in job["records"]
+        ]
+    )
+    config = PPOConfig(
+        **settings,
+        total_episodes=len(prompts),
+        num_ppo_epochs=1,
+        response_length=NEW_TOKENS,
+        temperature=1.0,
+        stop_token="eos",
+        local_rollout_forward_batch_size=job["batch_size"],
+        num_sample_generations=0,
+    )
+    return PPOTrainer(
+        config, tokenizer, policy(job), policy(job), scorer(job), prompts, scorer(job), eval_dataset=prompts
+    )
+
+
+def main():
+    job = json.loads(Path(sys.argv[1]).read_text())
+    settings = {
+        "output_dir": job["output"],
+        "per_device_train_batch_size": job["micro_batch"],
+        "gradient_accumulation_steps": job["batch_size"] // job["micro_batch"],
+        "learning_rate": LR,
+        "use_cpu": True,
+        "bf16": False,
+        "gradient_checkpointing": False,
+        "save_strategy": "no",
+        "report_to": "none",
+    }
+    build = {"sft": sft, "reward": reward, "ppo": ppo}[job["task"]]
+    trainer = build(job, settings, AutoTokenizer.from_pretrained(job["model"]))
+    stopwatch = Stopwatch()
+    trainer.add_callback(stopwatch)
+    trainer.train()
+    print(stopwatch.seconds)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,65 @@
+"""The work that both sides do: the same records, models, precision and updates."""
+
+import gzip
+import json
+import re
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+MAX_LENGTH = 1024
+NEW_TOKENS = 64
+LR = 1e-5
+
+
+@dataclass(frozen=True)
+class Peer:
+    release: str
+    micro_batch: int
+    huge_pages: bool = True
+
+    def __str__(self) -> str:
+        pages = ", huge pages" if self.huge_pages else ""
+        return f"TRL {self.release}, micro-batch {self.micro_batch}{pages}"
+
+
+@dataclass(frozen=True)
+class Workload:
+    batch_size: int
+    tuned: Peer
+    releases: tuple[str, ...] = ("1.12.0", "1.21.0")
+
+
+WORKLOADS = {
+    "sft": Workload(16, Peer("1.12.0", 1)),
+    "reward": Workload(8, Peer("1.21.0", 1)),
+    "ppo": Workload(16, Peer("1.12.0", 4), releases=("1.12.0",)),  # The last release with PPO.
+}
+
+
+def records(task: str, data: Path, start: int, count: int) -> list[dict]:
+    """Records in TRL's conversational shapes, which Ringwood also reads."""
+    if task == "sft":
+        with open(data / "dolly/train.jsonl", encoding="utf-8") as lines:
+            return [instruction(json.loads(line)) for line in islice(lines, start, start + count)]
+    with gzip.open(data / "hh-rlhf/pairs.jsonl.gz", "rt", encoding="utf-8") as lines:
+        pairs = [json.loads(line) for line in islice(lines, start, start + count)]
+    if task == "reward":
+        return [{side: turns(text) for side, text in pair.items()} for pair in pairs]
+    return [{"prompt": turns(pair["chosen"])[:-1]} for pair in pairs]
+
+
+def instruction(record: dict) -> dict:
+    question = "\n\n".join(filter(None, [record["instruction"], record["input"]]))
+    return {
+        "prompt": [{"role": "user", "content": question}],
+        "completion": [{"role": "assistant", "content": record["output"]}],
+    }
+
+
+def turns(transcript: str) -> list[dict]:
+    parts = re.split(r"\n\n(Human|Assistant): ?", transcript)[1:]
+    return [
+        {"role": "user" if speaker == "Human" else "assistant", "content": text}
+        for speaker, text in zip(parts[::2], parts[1::2], strict=True)
+    ]

@@ -1,0 +1,42 @@
+"""Which settings are paths, and what they are relative to."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+Keys = tuple[Any, ...]
+
+STAGE_PREFIX = "stage:"
+DATA_PATHS = {f"{block}.{key}" for block in ("data", "ptx.data") for key in ("train", "eval", "cache")}
+PATHS = {"output", "ptx.data", *DATA_PATHS}
+MODELS = {"model.name", "model.tokenizer", "rewards.model", "ppo.critic"}
+
+
+def setting_name(keys: Keys) -> str:
+    """The schema's name for a place in a config, whichever stage or list item it is in."""
+    keys = keys[2:] if keys[:1] == ("stages",) else keys
+    return ".".join(str(key) for key in keys if not str(key).isdigit())
+
+
+def anchor(value: Any, base: Path, keys: Keys = ()) -> Any:
+    """`value`, found at `keys`, with its relative paths made absolute from `base`."""
+    name = setting_name(keys)
+    if isinstance(value, dict):
+        is_record = name in DATA_PATHS or (name == "ptx.data" and isinstance(keys[-1], int))
+        return value if is_record else {key: anchor(item, base, (*keys, key)) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [anchor(item, base, (*keys, index)) for index, item in enumerate(value)]
+    if not isinstance(value, str | Path) or value == "":
+        return value
+    return _anchor_text(str(value), name, base)
+
+
+def _anchor_text(text: str, name: str, base: Path) -> str:
+    absolute = os.path.abspath(base / os.path.expanduser(text))
+    if name in MODELS:
+        is_folder = os.path.isdir(absolute) or text.startswith((".", "~")) or text.count("/") > 1
+        return absolute if is_folder else text
+    is_file = (name == "model.chat_template" and text.endswith(".jinja")) or (
+        name == "rewards.function" and ".py:" in text
+    )
+    return absolute if is_file or name in PATHS else text

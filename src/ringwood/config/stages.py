@@ -1,0 +1,168 @@
+"""A config file and its overrides -> the runs that they describe, in order."""
+
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ringwood.config import yaml_text
+from ringwood.config.paths import MODELS, STAGE_PREFIX, Keys, anchor, setting_name
+from ringwood.config.schema import Config, applies
+from ringwood.config.validation import validate
+from ringwood.errors import InputError, did_you_mean
+
+ConfigLike = str | os.PathLike[str] | Mapping[str, Any] | Config | None
+Override = tuple[Keys, Any]
+
+# Setting a key over a shared config displaces the shared keys that only made sense without it.
+DISPLACES = {
+    "train.steps": ("epochs",),
+    "train.epochs": ("steps",),
+    "model.name": ("architecture",),
+    "model.architecture": ("name", "revision"),
+}
+
+
+def load_stages(config: ConfigLike, overrides: Sequence[str] = ()) -> dict[str, Config]:
+    """Each run by its stage's name; a config without stages is one run, named after its task.
+
+    A `stage:NAME` reference becomes the path at which that stage saves its model.
+    """
+    values, where = _read(config)
+    changes = [_parse_override(text) for text in overrides]
+    if "stages" in values or any(keys[0] == "stages" for keys, _ in changes):
+        return _expand(values, changes, where)
+    run = validate(_apply(values, changes), where)
+    return {run.task: _link(run, {}, where)}
+
+
+def model_folder(config: Config) -> str:
+    return os.path.join(config.output, "model")
+
+
+def map_models(config: Config, change: Callable[[str], str]) -> Config:
+    """The config with `change` applied to the name of every model that it reads."""
+
+    def walk(value: Any, keys: Keys) -> Any:
+        if isinstance(value, str) and setting_name(keys) in MODELS:
+            return change(value)
+        if keys == ("rewards",) and isinstance(value, list):
+            return [walk(reward, keys) for reward in value]
+        if hasattr(value, "model_copy"):
+            return value.model_copy(update={key: walk(item, (*keys, key)) for key, item in value})
+        return value
+
+    return walk(config, ())
+
+
+def model_names(config: Config) -> list[str]:
+    names = [config.model.name, config.model.tokenizer, config.ppo.critic, *(r.model for r in config.rewards)]
+    return [name for name in names if name]
+
+
+def _read(config: ConfigLike) -> tuple[dict[str, Any], str]:
+    if isinstance(config, Config):
+        config = config.model_dump(exclude_unset=True)
+    if config is None or isinstance(config, Mapping):
+        return anchor(dict(config or {}), Path.cwd()), "config"
+    path = Path(config)
+    try:
+        values = yaml_text.parse(path.read_bytes(), str(path))
+    except OSError as error:
+        raise InputError(f"{path}: cannot read the config: {error.strerror}.") from None
+    if not isinstance(values, dict):
+        raise InputError(f"{path}: a config is a set of `key: value` lines. `ringwood init sft` prints one.")
+    return anchor(values, path.absolute().parent), str(path)
+
+
+def _parse_override(text: str) -> Override:
+    name, equals, value = text.partition("=")
+    keys = tuple(name.strip().split("."))
+    if not equals or not all(keys):
+        raise InputError(f"`{text}` is not an override. Write key=value, such as train.lr=1e-5.")
+    # Only brackets and quotes ask for YAML's structure: in other text, `:` and `#` mean themselves.
+    is_text = re.search(r"[:#\s*&!%@|>,]", value) and not value.startswith(("[", "{", "'", '"'))
+    return keys, anchor(value if is_text else yaml_text.parse(value, f"`{text}`"), Path.cwd(), keys)
+
+
+def _apply(values: Any, changes: Sequence[Override]) -> Any:
+    for keys, value in changes:
+        values = _set(values, keys, value)
+    return values
+
+
+def _set(node: Any, keys: Keys, value: Any, above: Keys = ()) -> Any:
+    """A copy of `node` with `value` at `keys`. A block is merged into the one already there."""
+    if not keys:
+        if not (isinstance(node, dict) and isinstance(value, dict)):
+            return value
+        kept = _undisplaced(node, value, above)
+        return kept | {key: _set(node.get(key), (), item, (*above, key)) for key, item in value.items()}
+    key, here = keys[0], (*above, keys[0])
+    if setting_name(above) == "ptx.data" and not isinstance(node, dict | None):
+        node = {"train": node}
+    if isinstance(node, list) or setting_name(above) == "rewards" == above[-1]:
+        items = list(node) if isinstance(node, list) else []
+        if not key.isdigit() or int(key) > len(items):
+            raise InputError(
+                f"`{'.'.join(here)}`: give an index from 0 to {len(items)}, or set the whole list."
+            )
+        old = items[int(key)] if int(key) < len(items) else None
+        items[int(key) : int(key) + 1] = [_set(old, keys[1:], value, here)]
+        return items
+    node = node if isinstance(node, dict) else {}
+    return _undisplaced(node, {key: value}, above) | {key: _set(node.get(key), keys[1:], value, here)}
+
+
+def _undisplaced(node: dict[str, Any], new: dict[str, Any], above: Keys) -> dict[str, Any]:
+    given = [setting_name((*above, key)) for key, value in new.items() if value is not None]
+    gone = {old for name in given for old in DISPLACES.get(name, ())}
+    return {key: value for key, value in node.items() if key not in gone}
+
+
+def _expand(values: dict[str, Any], changes: list[Override], where: str) -> dict[str, Config]:
+    shared = dict(values)
+    stages = _apply(shared, [change for change in changes if change[0][0] == "stages"])["stages"]
+    shared.pop("stages", None)
+    general = [change for change in changes if change[0][0] not in ("stages", "output")]
+    output = _apply(shared, [change for change in changes if change[0] == ("output",)]).get("output")
+    if not (isinstance(stages, dict) and stages and all(isinstance(own, dict) for own in stages.values())):
+        raise InputError(f"{where}: `stages` maps names to runs, such as `sft: {{task: sft, ...}}`.")
+    if not isinstance(output, str):
+        raise InputError(f"{where}: give `output`, the folder that will hold a folder for each stage.")
+
+    runs: dict[str, Config] = {}
+    for name, own in stages.items():
+        place = f"{where}, stage {name}"
+        if not re.fullmatch(r"\w[\w.-]*", str(name)):
+            raise InputError(f"{place}: a stage's name is its folder's name; use letters, digits, - and _.")
+        task = own.get("task", shared.get("task"))
+        inherited = {key: value for key, value in shared.items() if applies(key, task)}
+        run = _set(inherited | {"output": os.path.join(output, str(name))}, (), own)
+        # The command line beats the file, and an override of one stage beats an override of all.
+        run = _apply(run, [change for change in general if applies(change[0][0], task)])
+        run = _apply(run, [(keys[2:], value) for keys, value in changes if keys[:2] == ("stages", name)])
+        runs[str(name)] = _link(validate(run, place), runs, place)
+
+    for key in {*shared, *(keys[0] for keys, _ in general)}:
+        if not any(applies(key, run.task) for run in runs.values()):
+            raise InputError(f"{where}: `{key}` applies to none of the stages; remove it.")
+    if len({run.output for run in runs.values()}) < len(runs):
+        raise InputError(f"{where}: two stages have the same `output`; give each a folder of its own.")
+    return runs
+
+
+def _link(run: Config, earlier: dict[str, Config], where: str) -> Config:
+    def resolve(name: str) -> str:
+        if not name.startswith(STAGE_PREFIX):
+            return name
+        stage = name.removeprefix(STAGE_PREFIX)
+        if stage not in earlier:
+            raise InputError(f"{where}: `{name}` names no earlier stage.{did_you_mean(stage, earlier)}")
+        return model_folder(earlier[stage])
+
+    run = map_models(run, resolve)
+    if any(Path(name).is_relative_to(run.output) for name in model_names(run)):
+        raise InputError(f"{where}: `output` holds a model that this run starts from. Choose another folder.")
+    return run

@@ -1,0 +1,150 @@
+"""Files -> records, each with the place that an error message should name."""
+
+import glob
+import gzip
+import json
+import re
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from ringwood.config.schema import DataConfig
+from ringwood.errors import InputError, first_line
+from ringwood.hashing import digest, digest_files
+
+FORMAT_OF = {".json": "json", ".jsonl": "jsonl", ".ndjson": "jsonl", ".txt": "text", ".raw": "text"}
+BETWEEN_VALUES = re.compile(r"[\s,]*")
+
+
+@dataclass(frozen=True)
+class Record:
+    place: str
+    value: Any
+
+
+@dataclass(frozen=True)
+class Source:
+    """The files or the records under one config key, such as `data.train`."""
+
+    key: str
+    items: list[Any]
+    settings: DataConfig
+
+    @property
+    def in_memory(self) -> bool:
+        return not isinstance(self.items[0], str)
+
+    def files(self) -> list[Path]:
+        return [path for pattern in self.items for path in self._expand(pattern)]
+
+    def digest(self) -> str:
+        if self.in_memory:
+            return digest(self.items)
+        try:
+            return digest_files(self.files())
+        except OSError as error:
+            raise InputError(f"`{self.key}`: cannot read {error.filename}: {error.strerror}.") from None
+
+    def records(self, *, paragraphs: bool = False) -> Iterator[Record]:
+        """Plain text gives a string for each line or, with `paragraphs`, for each run of lines."""
+        if self.in_memory:
+            yield from (Record(f"{self.key}, record {n}", value) for n, value in enumerate(self.items, 1))
+            return
+        for path in self.files():
+            read = {"json": _json, "jsonl": _json_lines, "text": _paragraphs if paragraphs else _text_lines}
+            for line, value in read[self._format(path)](path, self._lines(path)):
+                yield Record(f"{path}, line {line}", value)
+
+    def _expand(self, pattern: str) -> list[Path]:
+        path = Path(pattern)
+        if path.is_dir():
+            found = sorted(file for file in path.rglob("*") if _is_content(file.relative_to(path)))
+        else:
+            found = [path] if path.exists() else sorted(map(Path, glob.glob(pattern, recursive=True)))
+        if files := [file for file in found if file.is_file()]:
+            return files
+        raise InputError(
+            f"`{self.key}`: no file at {pattern}. Paths in a config file are relative to that file."
+        )
+
+    def _format(self, path: Path) -> str:
+        suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+        if known := self.settings.format or FORMAT_OF.get(suffix):
+            return known
+        raise InputError(
+            f"{path}: not a known kind of file. Ringwood reads {', '.join(FORMAT_OF)}, also gzipped. "
+            f"If it is one of those, set `{self._setting('format')}` to json, jsonl or text."
+        )
+
+    def _lines(self, path: Path) -> Iterator[tuple[int, str]]:
+        number = 0
+        opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+        try:
+            with opener(path, "rt", encoding=self.settings.encoding) as file:
+                for number, line in enumerate(file, 1):
+                    yield number, line.removeprefix("\ufeff")
+        except UnicodeError as error:
+            if isinstance(error, UnicodeDecodeError):
+                number += error.object[: error.start].count(b"\n")
+            raise InputError(
+                f"{path}, line {number + 1}: not {self.settings.encoding} text. Save the file as UTF-8, "
+                f"or set `{self._setting('encoding')}`, such as cp1252 or utf-16."
+            ) from None
+        except (OSError, EOFError, zlib.error) as error:
+            raise InputError(f"{path}: cannot be read past line {number}: {first_line(error)}.") from None
+
+    def _setting(self, name: str) -> str:
+        return f"{self.key.rpartition('.')[0]}.{name}"
+
+
+Lines = Iterator[tuple[int, str]]
+
+
+def _is_content(path: Path) -> bool:
+    """False for what a folder of data holds besides: hidden files, its README and its licence."""
+    is_hidden = any(part.startswith(".") for part in path.parts)
+    return not is_hidden and path.stem.upper() not in ("README", "LICENSE", "LICENCE")
+
+
+def _text_lines(path: Path, lines: Lines) -> Lines:
+    return ((number, line.removesuffix("\n")) for number, line in lines if line.strip())
+
+
+def _paragraphs(path: Path, lines: Lines) -> Lines:
+    for is_blank, run in groupby(lines, key=lambda line: not line[1].strip()):
+        if not is_blank:
+            numbers, texts = zip(*run, strict=True)
+            yield numbers[0], "".join(texts).removesuffix("\n")
+
+
+def _json_lines(path: Path, lines: Lines) -> Iterator[tuple[int, Any]]:
+    for number, line in _text_lines(path, lines):
+        try:
+            yield number, json.loads(line)
+        except (ValueError, RecursionError) as error:
+            advice = "JSON Lines has one whole record a line; for one JSON array, end the name in .json."
+            raise InputError(f"{_not_json(path, number, error)} {advice}") from None
+
+
+def _json(path: Path, lines: Lines) -> Iterator[tuple[int, Any]]:
+    """One array of records, or records one after another, as in JSON Lines under another name."""
+    text = "".join(line for _, line in lines).rstrip()
+    decode = json.JSONDecoder().raw_decode
+    line, counted, position, stop = 1, 0, len(text) - len(text.lstrip()), len(text)
+    try:
+        if text.startswith("[", position) and decode(text, position)[1] == stop:
+            position, stop = position + 1, stop - 1
+        while (gap := BETWEEN_VALUES.match(text, position)) and gap.end() < stop:
+            line, counted = line + text.count("\n", counted, gap.end()), gap.end()
+            value, position = decode(text, gap.end())
+            yield line, value
+    except (ValueError, RecursionError) as error:
+        raise InputError(_not_json(path, getattr(error, "lineno", line), error)) from None
+
+
+def _not_json(path: Path, line: int, error: Exception) -> str:
+    reason = f"{error.msg} (column {error.colno})" if isinstance(error, json.JSONDecodeError) else error
+    return f"{path}, line {line}: not valid JSON: {reason}."

@@ -1,0 +1,191 @@
+"""Records -> chats. A record's shape is recognised from its fields."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ringwood.config.schema import DataConfig
+from ringwood.data import messages as read
+from ringwood.data.messages import BadRecord, Message, say
+
+CHAT_FIELDS = ("messages", "conversations", "conversation")
+SFT_SHAPES = "{messages}, {conversations}, {prompt, completion} or {instruction, output}"
+PAIR_SHAPES = "{chosen, rejected}, with the prompt inside them or in `prompt`, `instruction` or `context`"
+PROMPT_SHAPES = "{prompt}, {question}, {instruction} or {messages}"
+
+
+@dataclass(frozen=True)
+class Chat:
+    messages: list[Message]
+    tools: list[Any] | None = None
+    given: int = 0
+    """How many of the first messages are context only, even if the assistant wrote them."""
+    text: str | None = None
+    """The prompt, where the record gave it as text and not as messages."""
+    continues: bool = False
+    """The record is a bare `prompt` string, which a model without a chat template should simply continue."""
+
+    @property
+    def as_given(self) -> str | list[Message]:
+        return self.messages if self.text is None else self.text
+
+    def followed_by(self, answer: list[Message]) -> "Chat":
+        return replace(self, messages=self.messages + answer)
+
+
+class Fields:
+    """A record's values by role: under the names in `data.columns`, else the usual ones in any case."""
+
+    def __init__(self, record: Any, settings: DataConfig) -> None:
+        if isinstance(record, list):
+            record = {settings.columns.get("messages", "messages"): record}
+        if not isinstance(record, dict):
+            raise BadRecord(
+                f"a record must be a JSON object or a list of messages, not {read.kind_of(record)}"
+            )
+        self.record = record
+        self.default_system = settings.system
+        self.names = {str(name).strip().lower(): name for name in record}
+        self.mapped = set(settings.columns)
+        chosen = {role: self._column(name, role) for role, name in settings.columns.items()}
+        self.names = {role: name for role, name in self.names.items() if name not in chosen.values()}
+        self.names.update(chosen.items())
+
+    def _column(self, name: str, role: str) -> Any:
+        if name not in self.record and name.strip().lower() not in self.names:
+            raise BadRecord(f"no field `{name}`, which `columns.{role}` names; {self.found()}")
+        return name if name in self.record else self.names[name.strip().lower()]
+
+    def __getitem__(self, role: str) -> Any:
+        return self.record[self.names[role]] if role in self.names else None
+
+    def first(self, *roles: str) -> str | None:
+        """The first of these roles that has a value, taking one that the user mapped before any other."""
+        present = [role for role in roles if self[role] is not None]
+        return min(present, key=lambda role: role not in self.mapped, default=None)
+
+    def name(self, role: str) -> str:
+        return str(self.names.get(role, role))
+
+    def text(self, role: str) -> str:
+        if role not in self.names:
+            raise BadRecord(f"`{role}` is missing; {self.found()}. Map another name with `columns.{role}`")
+        return read.text(self[role], self.name(role))
+
+    def messages(self, role: str) -> list[Message]:
+        return read.messages(self[role], self.name(role))
+
+    def found(self) -> str:
+        names = [f"`{name}`" + " (null)" * (value is None) for name, value in self.record.items()]
+        return f"the record has {', '.join(names[:12]) or 'no fields'}"
+
+    def unknown_shape(self, shapes: str) -> BadRecord:
+        return BadRecord(f"expected {shapes}, but {self.found()}. Map other names with `columns`")
+
+
+def sft(fields: Fields) -> Chat:
+    match fields.first(*CHAT_FIELDS, "completion", "output"):
+        case None:
+            raise fields.unknown_shape(SFT_SHAPES)
+        case "completion" | "output" as role:
+            chat = _prompt(fields, SFT_SHAPES, prefer="prompt" if role == "completion" else "instruction")
+            chat = chat.followed_by(_answer(fields, role))
+        case role:
+            chat = _complete(Chat(fields.messages(role)), fields)
+    if not answer_turns(chat):
+        raise BadRecord("the chat has no assistant's answer to train on")
+    return chat
+
+
+def ranking(fields: Fields) -> list[Chat]:
+    """The same prompt with each of its answers, best first."""
+    if fields.first("chosen", "rejected"):
+        chats = [_side(fields, "chosen"), _side(fields, "rejected")]
+    elif isinstance(answers := fields["output"], list) and len(answers) > 1:
+        asked = _prompt(fields, PAIR_SHAPES, prefer="instruction")
+        chats = [asked.followed_by([say("assistant", read.text(a, fields.name("output")))]) for a in answers]
+    else:
+        raise fields.unknown_shape(PAIR_SHAPES)
+    if any(chat.messages[-1]["role"] != "assistant" for chat in chats):
+        raise BadRecord("`chosen` and `rejected` must each end with the assistant's answer")
+    return chats
+
+
+def prompt(fields: Fields) -> Chat:
+    """A prompt record, or an SFT or pair record less its last answer."""
+    if _is_whole_chat(fields, "chosen"):
+        chat = _side(fields, "chosen")
+    else:
+        prefer = "instruction" if fields["output"] is not None else "prompt"
+        chat = _prompt(fields, PROMPT_SHAPES, prefer)
+    turns = list(chat.messages)
+    while turns and turns[-1]["role"] == "assistant":
+        turns.pop()
+    if not any(turn["role"] == "user" for turn in turns):
+        raise BadRecord("the chat has no user's message to answer")
+    return replace(chat, messages=turns)
+
+
+def answer_turns(chat: Chat) -> list[int]:
+    """The turns to train. An assistant's greeting before anyone has asked is context."""
+    roles = [message["role"] for message in chat.messages]
+    asked = roles.index("user") if "user" in roles else len(roles)
+    return [index for index in range(max(chat.given, asked), len(roles)) if roles[index] == "assistant"]
+
+
+def _prompt(fields: Fields, shapes: str, prefer: str) -> Chat:
+    role = fields.first(prefer, *CHAT_FIELDS, "prompt", "instruction", "question", "context")
+    if role is None:
+        raise fields.unknown_shape(shapes)
+    if role in CHAT_FIELDS or isinstance(fields[role], list | dict):
+        turns = fields.messages(role)
+        return _complete(Chat(turns, given=len(turns)), fields)
+    words = fields.text(role)
+    if read.is_transcript(words) and words.rstrip().endswith("Assistant:"):
+        turns = read.transcript(words)[:-1]
+        return _complete(Chat(turns, given=len(turns)), fields)
+    # Dolly as published calls Alpaca's `input` its `context`.
+    if (role == "instruction" or "input" in fields.mapped) and (extra := fields.first("input", "context")):
+        words = "\n\n".join(part for part in (words, fields.text(extra)) if part)
+    history = _history(fields)
+    chat = Chat([*history, say("user", words)])
+    return _complete(chat if history else replace(chat, text=words, continues=role == "prompt"), fields)
+
+
+def _history(fields: Fields) -> list[Message]:
+    name, pairs = fields.name("history"), fields["history"] or []
+    if not (
+        isinstance(pairs, list) and all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs)
+    ):
+        raise BadRecord(f"`{name}` must be a list of [question, answer]")
+    roles = ("user", "assistant")
+    return [say(roles[turn], read.text(pair[turn], name)) for pair in pairs for turn in (0, 1)]
+
+
+def _complete(chat: Chat, fields: Fields) -> Chat:
+    """Add the record's system message and tools."""
+    system = fields.text("system") if fields["system"] else fields.default_system
+    if system and not any(message["role"] == "system" for message in chat.messages[:1]):
+        chat = replace(chat, messages=[say("system", system), *chat.messages], given=chat.given + 1)
+    tools = read.json_value(fields["tools"] or [], fields.name("tools"))
+    if not (isinstance(tools, list) and all(isinstance(tool, dict) for tool in tools)):
+        raise BadRecord(f"`{fields.name('tools')}` must be a list of JSON schemas")
+    return replace(chat, tools=tools or None)
+
+
+def _answer(fields: Fields, role: str) -> list[Message]:
+    is_text = not isinstance(fields[role], list | dict)
+    return [say("assistant", fields.text(role))] if is_text else fields.messages(role)
+
+
+def _is_whole_chat(fields: Fields, role: str) -> bool:
+    value = fields[role]
+    if isinstance(value, list):
+        return fields.messages(role)[0]["role"] in ("system", "user")
+    return read.is_transcript(value) and value.lstrip().startswith("Human:") and "\n\nAssistant:" in value
+
+
+def _side(fields: Fields, role: str) -> Chat:
+    if not _is_whole_chat(fields, role):
+        return _prompt(fields, PAIR_SHAPES, prefer="prompt").followed_by(_answer(fields, role))
+    turns = fields.messages(role) if isinstance(fields[role], list) else read.transcript(fields.text(role))
+    return _complete(Chat(turns), fields)

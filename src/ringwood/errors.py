@@ -1,0 +1,26 @@
+"""The failures that Ringwood can explain. Anything else is a bug, and keeps its traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """The user's mistake: the message says where it is, what is wrong and what to do."""
+
+
+class RunError(RuntimeError):
+    """A run that could not go on, though its inputs were sound."""
+
+
+class Diverged(RunError):
+    """A loss, gradient or output is no longer finite."""
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    nearest = get_close_matches(word, list(choices), n=1)
+    return f" Did you mean `{nearest[0]}`?" if nearest else ""
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of a library's error, to quote in one of ours."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__

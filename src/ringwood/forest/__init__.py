@@ -1,0 +1,1 @@
+"""The batch type, and attention over it."""

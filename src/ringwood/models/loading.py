@@ -1,0 +1,198 @@
+"""A hub name, a folder or an architecture -> a tokenizer and a proved network, on the CPU."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+import transformers
+from transformers import (
+    CONFIG_MAPPING,
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+    PreTrainedConfig,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
+
+from ringwood.config.schema import ModelConfig
+from ringwood.errors import InputError, did_you_mean
+from ringwood.models import proof
+from ringwood.models.networks import LanguageModel, Scorer
+from ringwood.randomness import torch_seed
+
+DROPOUT_KEY = re.compile(r"dropout|pdrop|layerdrop|drop_path")
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    """Where a model comes from. Its tokenizer and config are quick to read; its weights wait."""
+
+    key: str
+    """The config key to name in errors."""
+    settings: ModelConfig
+    seed: int
+
+    @property
+    def name(self) -> str:
+        return self.settings.name or str(self.settings.architecture)
+
+    @cached_property
+    def tokenizer(self) -> PreTrainedTokenizerBase:
+        name = self.settings.tokenizer or self.name
+        with self._loading(f"the tokenizer of {name}", name):
+            tokenizer = AutoTokenizer.from_pretrained(name, **self._hub_options(name))
+        # Where the files are missing, transformers builds a tokenizer that knows only its special tokens.
+        if len(tokenizer) <= len(tokenizer.all_special_ids):
+            raise InputError(f"`{self.key}`: {name} has no tokenizer files. Name one in `model.tokenizer`.")
+        return tokenizer
+
+    @cached_property
+    def max_length(self) -> int | None:
+        positions = getattr(self._config().get_text_config(), "max_position_embeddings", None)
+        # RoBERTa's table has two more positions than it can take tokens, which only its tokenizer knows.
+        return positions - 2 if positions == self.tokenizer.model_max_length + 2 else positions
+
+    @cached_property
+    def vocabulary_size(self) -> int:
+        return self._config().get_text_config().vocab_size
+
+    def language_model(self, dtype: torch.dtype, *, dropout: bool) -> LanguageModel:
+        config = self._config(dropout=dropout)
+        model, missing = self._weights(AutoModelForCausalLM, config, dtype)
+        self._refuse_missing(missing, "a causal language model")
+        network = LanguageModel(model, has_dropout=any(_dropouts(config).values())).eval()
+        if not proof.is_causal(network):
+            raise InputError(
+                f"`{self.key}`: {self.name} is an encoder, and this task needs a causal language model."
+            )
+        network.plain_head = proof.has_plain_head(network)
+        proof.prove(network)
+        return network
+
+    def scorer(self, dtype: torch.dtype, *, trained: bool) -> Scorer:
+        """A sequence classifier. One that is to be trained has a single score, and may get a new head."""
+        config = self._config(dropout=False)
+        if trained:
+            config.num_labels, config.problem_type = 1, None
+        model, missing = self._weights(AutoModelForSequenceClassification, config, dtype)
+        if trained:
+            missing = [
+                name for name in missing if name.startswith(model.base_model_prefix) and "pooler" not in name
+            ]
+        self._refuse_missing(missing, "a whole model" if trained else "a trained reward model or classifier")
+        network = Scorer(model, has_dropout=False).eval()
+        network.reads_any_token = proof.has_plain_score(network)
+        if network.reads_any_token:
+            proof.prove(network)
+        else:
+            network.obstacle = "it is not a decoder with a plain score head"
+        return network
+
+    def _config(self, *, dropout: bool = True) -> PreTrainedConfig:
+        config = self._read_config({})
+        known = {*config.to_dict(), *config.attribute_map}
+        for key in self.settings.settings.keys() - known:
+            raise InputError(
+                f"`model.settings`: {config.model_type} has no `{key}`.{did_you_mean(key, known)}"
+            )
+        if changes := {
+            config.attribute_map.get(key, key): value for key, value in self.settings.settings.items()
+        }:
+            config = self._read_config(changes)
+        # In the config, because some models, such as OPT, have dropout but no Dropout module.
+        if (rate := self.settings.dropout if dropout else 0.0) is not None:
+            config.get_text_config().update(dict.fromkeys(_dropouts(config), rate))
+        return config
+
+    def _read_config(self, changes: dict[str, Any]) -> PreTrainedConfig:
+        if self.settings.name:
+            with self._loading(self.name, self.name):
+                return AutoConfig.from_pretrained(self.name, **self._hub_options(self.name), **changes)
+        if self.name not in CONFIG_MAPPING:
+            hint = did_you_mean(self.name, CONFIG_MAPPING.keys())
+            raise InputError(f"`model.architecture`: transformers has no `{self.name}`.{hint}")
+        ids = {key: getattr(self.tokenizer, key) for key in ("bos_token_id", "eos_token_id", "pad_token_id")}
+        if ids["pad_token_id"] in (ids["bos_token_id"], ids["eos_token_id"]):
+            ids["pad_token_id"] = None  # A pad token's embedding starts at zero and is never trained.
+        with self._loading(f"{self.name} with `model.settings`", self.name):
+            return AutoConfig.for_model(self.name, **{"vocab_size": len(self.tokenizer)} | ids | changes)
+
+    def _weights(
+        self, auto: Any, config: PreTrainedConfig, dtype: torch.dtype
+    ) -> tuple[PreTrainedModel, list[str]]:
+        """The model, and the names of the weights that its files lack."""
+        torch.manual_seed(torch_seed("new weights", self.seed))
+        with self._loading(self.name, self.name):
+            if self.settings.architecture:
+                model, missing = auto.from_config(config, dtype=torch.float32).to(dtype), []
+            else:
+                model, report = auto.from_pretrained(
+                    self.name,
+                    config=config,
+                    dtype=dtype,
+                    output_loading_info=True,
+                    ignore_mismatched_sizes=True,
+                    **self._hub_options(self.name),
+                )
+                missing = sorted([*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])])
+        if len(self.tokenizer) > (rows := model.get_input_embeddings().num_embeddings):
+            raise InputError(
+                f"`{self.key}`: the tokenizer has {len(self.tokenizer):,} tokens, but {self.name} "
+                f"embeds only {rows:,}. Use the model's own tokenizer."
+            )
+        return model, missing
+
+    def _refuse_missing(self, missing: list[str], needed: str) -> None:
+        if missing:
+            raise InputError(
+                f"`{self.key}`: {self.name} is not {needed}: it has no weights of the right shape for "
+                f"{', '.join(missing[:3])}{', ...' * (len(missing) > 3)}, which would be random."
+            )
+
+    def _hub_options(self, name: str) -> dict[str, Any]:
+        revision = self.settings.revision if name == self.settings.name else None
+        return {"revision": revision, "trust_remote_code": self.settings.trust_remote_code}
+
+    @contextmanager
+    def _loading(self, what: str, name: str) -> Iterator[None]:
+        if os.path.isabs(name) and not os.path.isdir(name):
+            raise InputError(
+                f"`{self.key}`: there is no folder {name}. Train that model first, or mend the path."
+            )
+        try:
+            yield
+        except MemoryError:
+            raise
+        except Exception as error:  # The hub, safetensors and each config have errors of their own.
+            raise InputError(
+                f"`{self.key}`: cannot load {what}: {' '.join(str(error).split())[:400]}"
+            ) from error
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Its load reports and progress bars would bury ours. What matters in them is checked above."""
+    logging = transformers.logging
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()
+
+
+def _dropouts(config: PreTrainedConfig) -> dict[str, float]:
+    values = config.get_text_config().to_dict()
+    return {
+        key: value for key, value in values.items() if DROPOUT_KEY.search(key) and type(value) in (int, float)
+    }

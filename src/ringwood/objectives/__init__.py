@@ -1,0 +1,8 @@
+"""One file for each task, and the losses."""
+
+from ringwood.objectives.base import Objective
+from ringwood.objectives.ppo import PPO
+from ringwood.objectives.reward import RewardModel
+from ringwood.objectives.sft import SFT
+
+OBJECTIVES: dict[str, type[Objective]] = {"sft": SFT, "reward": RewardModel, "ppo": PPO}

@@ -1,0 +1,58 @@
+"""The losses, as pure tensor functions. Each returns sums, never means."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from ringwood.objectives.base import Sums
+
+
+def language_modelling(log_probs: Tensor) -> Sums:
+    return {"loss": -log_probs.sum()}
+
+
+def ranking(scores: Tensor, sizes: Tensor) -> Sums:
+    """Bradley-Terry. Each record's scores come best first, and its pairs share a weight of one."""
+    record = torch.repeat_interleave(sizes)
+    better, worse = torch.nonzero((record[:, None] == record).triu(1), as_tuple=True)
+    margins = scores[better, 0] - scores[worse, 0]
+    weights = 2 / (sizes * (sizes - 1)).to(scores.dtype)[record[better]]
+    return {
+        "loss": -(weights * F.logsigmoid(margins)).sum(),
+        "accuracy": (weights * (margins > 0)).sum(),
+        "margin": (weights * margins).sum(),
+    }
+
+
+def clipped_policy(log_probs: Tensor, old_log_probs: Tensor, advantages: Tensor, clip: float) -> Sums:
+    log_ratio = log_probs - old_log_probs
+    ratio = log_ratio.exp()
+    plain, clipped = -advantages * ratio, -advantages * ratio.clamp(1 - clip, 1 + clip)
+    return {
+        "loss": torch.maximum(plain, clipped).sum(),
+        "ratio": ratio.sum(),
+        "approx_kl": (ratio - 1 - log_ratio).sum(),
+        "clip_fraction": (clipped > plain).sum(),
+    }
+
+
+def clipped_value(scores: Tensor, old_values: Tensor, returns: Tensor, clip: float) -> Sums:
+    values = scores[:, 0]
+    plain = (values - returns).square()
+    clipped = (values.clamp(old_values - clip, old_values + clip) - returns).square()
+    return {"loss": torch.maximum(plain, clipped).sum() / 2, "value_clip_fraction": (clipped > plain).sum()}
+
+
+def generalized_advantages(rewards: Tensor, values: Tensor, gamma: float, lam: float) -> Tensor:
+    """GAE over one answer, after whose last token nothing more is earned."""
+    deltas = (rewards + gamma * F.pad(values[1:], (0, 1)) - values).tolist()
+    for index in reversed(range(len(deltas) - 1)):
+        deltas[index] += gamma * lam * deltas[index + 1]
+    return values.new_tensor(deltas)
+
+
+def whitened(values: Tensor) -> Tensor:
+    """Mean 0 and variance 1. A lone value, or equal ones, carry no signal and give zeros."""
+    centred = values.double() - values.double().mean()
+    variance = centred.square().sum() / max(len(values) - 1, 1)
+    return (centred * torch.rsqrt(variance + 1e-8)).to(values.dtype)

@@ -1,0 +1,35 @@
+"""The reward model: score a better answer above a worse one, reading each at its last token."""
+
+from collections.abc import Sequence
+
+import torch
+
+from ringwood.data.readers import Example, Rankings
+from ringwood.forest.batch import Branch
+from ringwood.objectives import losses
+from ringwood.objectives.base import Item, Objective, Plan, Term
+
+
+class RewardModel(Objective):
+    reader = Rankings
+
+    def needs_template(self) -> bool:
+        # An encoder reads bare text, between marks of its own.
+        return self.source.tokenizer.cls_token is None
+
+    def load_models(self) -> None:
+        scorer = self.source.scorer(self.runner.hardware.weight_dtype, trained=True)
+        config = scorer.model.config
+        # transformers reads the last token that is not the pad token. It must read the one that we train.
+        if scorer.reads_any_token and config.pad_token_id == self.renderer.last_token:
+            config.pad_token_id = None
+        self.model = self.train("model", scorer, self.config.lr)
+
+    def prepare(self, step: int, examples: Sequence[Example]) -> Plan:
+        items = [
+            Item(
+                list(map(Branch.read_at_end, example.tokens)), {"sizes": torch.tensor([len(example.tokens)])}
+            )
+            for example in examples
+        ]
+        return Plan([[Term("reward", self.model, items, losses.ranking, count=len(items))]])

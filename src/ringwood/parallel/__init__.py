@@ -1,0 +1,1 @@
+"""Processes: their launch, their mesh, sharded weights and the sequence ring."""

@@ -1,0 +1,1 @@
+"""The loop, the check before it, and the run's folder."""

@@ -1,0 +1,73 @@
+"""AdamW, clipping and the schedule, for one trained network."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from ringwood.config.schema import Config, TrainConfig
+from ringwood.models.networks import Network
+
+
+class Optimizer:
+    def __init__(self, network: Network, lr: float, settings: TrainConfig) -> None:
+        self.network = network
+        self.lr = lr
+        self.max_norm = settings.clip or math.inf
+        self.weights = dict(network.model.named_parameters())
+        groups = [
+            {
+                "params": [w for w in self.weights.values() if w.ndim > 1],
+                "weight_decay": settings.weight_decay,
+            },
+            {"params": [w for w in self.weights.values() if w.ndim <= 1], "weight_decay": 0.0},
+        ]
+        self.adamw = torch.optim.AdamW(groups, lr=lr, fused=True)
+        # Made now, and not in the first step, so that the check sees a later step's memory and a
+        # checkpoint has something to load into.
+        for weight in self.weights.values():
+            self.adamw.state[weight] = {
+                "step": torch.zeros((), device=weight.device),
+                "exp_avg": torch.zeros_like(weight),
+                "exp_avg_sq": torch.zeros_like(weight),
+            }
+
+    def gradients(self) -> list[Tensor]:
+        """Zeros for a weight that no token reached, such as an idle expert's, so that all ranks agree."""
+        gradients = []
+        for weight in self.weights.values():
+            if weight.grad is None:
+                weight.grad = torch.zeros_like(weight)
+            gradients.append(weight.grad)
+        return gradients
+
+    def clip(self) -> float:
+        """Returns the gradient's norm before clipping."""
+        norm = torch.nn.utils.get_total_norm(self.gradients())
+        if float(norm) > self.max_norm:
+            torch.nn.utils.clip_grads_with_norm_(list(self.weights.values()), self.max_norm, norm)
+        return float(norm)
+
+    def step(self, lr_factor: float) -> None:
+        for group in self.adamw.param_groups:
+            group["lr"] = self.lr * lr_factor
+        self.adamw.step()
+        self.adamw.zero_grad()
+
+    def state(self) -> dict[str, dict[str, Tensor]]:
+        """The live tensors, by the weight's name: what a checkpoint saves, and loads into."""
+        return {
+            name: {"weight": weight.detach(), **self.adamw.state[weight]}
+            for name, weight in self.weights.items()
+        }
+
+
+def lr_factor(config: Config, step: int, steps: int) -> float:
+    """The share of the peak rate at a step, counted from 1. No step gets a rate of zero."""
+    warmup = math.ceil(config.train.warmup * steps if config.train.warmup < 1 else config.train.warmup)
+    if step <= warmup:
+        return step / warmup
+    progress = (step - 1 - warmup) / (steps - warmup)
+    return {"constant": 1.0, "linear": 1 - progress, "cosine": (1 + math.cos(math.pi * progress)) / 2}[
+        config.schedule
+    ]

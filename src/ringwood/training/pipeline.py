@@ -1,0 +1,91 @@
+"""All the stages of a config: check every one, then train each in turn."""
+
+import gc
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+
+from ringwood.config.schema import Config
+from ringwood.config.stages import map_models, model_folder, model_names
+from ringwood.console import say
+from ringwood.errors import InputError
+from ringwood.models.loading import quiet_transformers
+from ringwood.parallel.mesh import Mesh
+from ringwood.training.check import StageCheck, check_stage
+from ringwood.training.folder import RunFolder
+from ringwood.training.loop import Loop, resumable_step
+
+Stages = dict[str, Config]
+
+
+def check(stages: Stages, mesh: Mesh) -> list[StageCheck]:
+    with _holding(stages, mesh):
+        return list(_check_all(stages, mesh, timed=True))
+
+
+def train(stages: Stages, mesh: Mesh, *, restart: bool) -> dict[str, dict[str, float]]:
+    """Each stage's last line of metrics."""
+    with _holding(stages, mesh):
+        names = list(stages) if restart else mesh.once(lambda: _unfinished(stages))
+        pending = {name: stages[name] for name in names}
+        checks = []
+        for found in _check_all(pending, mesh, timed=False):
+            say(str(found))
+            checks.append(found)
+        for config, found in zip(pending.values(), checks, strict=True):
+            mesh.once(
+                RunFolder(config).move_aside
+                if restart
+                else partial(resumable_step, config, found.steps, mesh)
+            )
+        for name, config in pending.items():
+            Loop(name, config, mesh).run()
+            gc.collect()
+        return mesh.once(lambda: {name: RunFolder(config).last_metrics() for name, config in stages.items()})
+
+
+@contextmanager
+def _holding(stages: Stages, mesh: Mesh) -> Iterator[None]:
+    with quiet_transformers(), ExitStack() as locks:
+        mesh.once(lambda: [locks.enter_context(RunFolder(config).locked()) for config in stages.values()])
+        yield
+
+
+def _unfinished(stages: Stages) -> list[str]:
+    unfinished: list[str] = []
+    for name, config in stages.items():
+        folder = RunFolder(config)
+        changing = [earlier for earlier in unfinished if model_folder(stages[earlier]) in model_names(config)]
+        if changing and folder.is_started:
+            raise InputError(
+                f"Stage {changing[0]} would train again, and {folder.path} was trained from its old model. "
+                f"Run with --stage {changing[0]}, then with --stage {name} --restart."
+            )
+        folder.require_same_run()
+        if folder.is_finished:
+            say(f"{name}: already finished, in {folder.path}")
+        else:
+            unfinished.append(name)
+    return unfinished
+
+
+def _check_all(stages: Stages, mesh: Mesh, *, timed: bool) -> Iterator[StageCheck]:
+    """A stage that needs an earlier one's model is tried on that stage's untrained model."""
+    scratch = {name: Path(config.output, ".check") for name, config in stages.items()}
+    stand_ins = {model_folder(config): str(scratch[name] / "model") for name, config in stages.items()}
+    try:
+        for name, config in stages.items():
+            trial = map_models(config, lambda model: stand_ins.get(model, model))
+            try:
+                yield check_stage(name, trial, mesh, scratch[name] / "model", timed=timed)
+            except InputError as error:
+                message = str(error).replace("/.check/model", "/model")
+                raise InputError(
+                    f"stage {name}: {message}" if len(stages) > 1 else message
+                ) from error.__cause__
+            gc.collect()
+    finally:
+        for folder in scratch.values() if mesh.is_first else ():
+            shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,52 @@
+"""The progress display: a live bar on a terminal, and a line now and then in a log."""
+
+import math
+import time
+from collections import deque
+from statistics import fmean
+from typing import Self
+
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+from ringwood.console import console, duration, say
+
+SHOWN = ("loss", "accuracy", "reward", "kl", "ptx_loss")
+SECONDS_BETWEEN_LINES = 15
+
+
+class StepProgress:
+    def __init__(self, name: str, steps: int) -> None:
+        self.name = name
+        self.steps = steps
+        self.seconds: deque[float] = deque(maxlen=50)
+        self.last_line = -math.inf
+        columns = TextColumn(name), BarColumn(20), MofNCompleteColumn(), TextColumn("{task.description}")
+        self.bar = Progress(*columns, console=console, transient=True, redirect_stdout=False)
+        self.task = self.bar.add_task("", total=steps)
+
+    def __enter__(self) -> Self:
+        if console.is_terminal:
+            self.bar.start()
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        if console.is_terminal:
+            self.bar.stop()
+
+    def show(self, line: dict[str, float]) -> None:
+        step = int(line["step"])
+        heading = f"{self.name} step {step}/{self.steps}"
+        if step:
+            self.seconds.append(line["seconds"])
+            status = f"{_figures(line)}  {duration(fmean(self.seconds) * (self.steps - step))} left"
+            self.bar.update(self.task, completed=step, description=status)
+            is_due = not console.is_terminal and time.monotonic() - self.last_line > SECONDS_BETWEEN_LINES
+            if is_due or step == self.steps:
+                say(f"{heading}  {status}")
+                self.last_line = time.monotonic()
+        if held_out := _figures(line, "eval/"):
+            say(f"{heading}  {held_out}")
+
+
+def _figures(line: dict[str, float], prefix: str = "") -> str:
+    return "  ".join(f"{prefix}{name} {line[prefix + name]:.3f}" for name in SHOWN if prefix + name in line)

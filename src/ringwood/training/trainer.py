@@ -1,0 +1,129 @@
+"""The one loop: micro-batches, backward, clipping and stepping, for any objective."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+
+from ringwood.config.schema import Config
+from ringwood.data.readers import Example
+from ringwood.errors import Diverged
+from ringwood.models import proof
+from ringwood.models.runner import Runner
+from ringwood.models.saving import save_model
+from ringwood.objectives import OBJECTIVES
+from ringwood.objectives.base import Plan, Term
+from ringwood.objectives.ptx import Ptx
+from ringwood.parallel.mesh import Mesh
+from ringwood.randomness import torch_seed
+from ringwood.training.optimizer import Optimizer, lr_factor
+
+Metrics = dict[str, float]
+
+
+class Trainer:
+    def __init__(self, config: Config, mesh: Mesh) -> None:
+        self.config = config
+        self.mesh = mesh
+        self.runner = Runner(config, mesh)
+        self.objective = OBJECTIVES[config.task](self.runner)
+        self.ptx = Ptx(self.objective, config.ptx) if config.ptx else None
+        self.objective.load_models()
+        self.optimizers = {
+            name: Optimizer(trained.network, trained.lr, config.train)
+            for name, trained in self.objective.trained.items()
+        }
+        epoch = self.objective.data.steps_in_epoch(config.train.batch_size)
+        self.steps = config.train.steps or math.ceil(round((config.train.epochs or 1) * epoch, 6))
+
+    def step(self, step: int, *, learning: bool = True) -> Metrics:
+        """Train step `step`, counted from 1. It depends on nothing but the weights and the optimizers."""
+        examples = self.objective.data.batch(step, self.config.train.batch_size)
+        plan = self.plan(step, examples, self.ptx.batch(step) if self.ptx else [])
+        factor = lr_factor(self.config, step, self.steps) if learning else 0.0
+        torch.manual_seed(torch_seed("dropout", self.config.seed, step, self.mesh.rank))
+        updates = [self.update(terms, factor) for terms in plan.updates]
+        return _means(updates) | plan.metrics | {"lr": self.config.lr * factor}
+
+    @torch.no_grad()
+    def plan(self, step: int, examples: Sequence[Example], ptx_rows: Sequence[Example]) -> Plan:
+        plan = self.objective.prepare(step, examples)
+        return self.ptx.mixed_into(plan, ptx_rows) if self.ptx else plan
+
+    def update(self, terms: Sequence[Term], lr_factor: float) -> Metrics:
+        metrics: Metrics = {"loss": 0.0}
+        for name, optimizer in self.optimizers.items():
+            for term in (term for term in terms if term.network is optimizer.network):
+                means = self._run(term, training=True)
+                loss = means.pop("loss")
+                metrics["loss"] += term.weight * loss
+                metrics |= means | ({f"{term.name}_loss": loss} if len(terms) > 1 else {})
+            metrics["grad_norm" if name == "model" else f"{name}_grad_norm"] = optimizer.clip()
+            _require_finite(metrics)
+            optimizer.step(lr_factor)
+        return metrics
+
+    @torch.no_grad()
+    def evaluate(self, limit: int | None = None) -> tuple[Metrics, list[dict[str, Any]]]:
+        """The figures on held-out data, or on its first `limit` examples, and any sampled answers."""
+        metrics: Metrics = {}
+        samples = []
+        if held_out := self.objective.data.held_out:
+            plan = self.objective.assess(held_out.first(limit))
+            metrics, samples = {"count": len(held_out)} | plan.metrics, plan.samples
+            for term in (term for terms in plan.updates for term in terms):
+                metrics |= self._run(term, training=False)
+        if self.ptx and (held_out := self.ptx.data.held_out):
+            metrics["ptx_loss"] = self._run(self.ptx.term(held_out.first(limit)), training=False)["loss"]
+        metrics = {f"eval/{name}": value for name, value in metrics.items()}
+        _require_finite(metrics)
+        return metrics, samples
+
+    def require_sound_weights(self) -> None:
+        """An update can ruin a model whose loss was finite just before it. Such a model is never saved."""
+        for optimizer in self.optimizers.values():
+            branches = proof.probe(optimizer.network).branches
+            if not torch.cat(self.runner.infer(optimizer.network, branches)).isfinite().all():
+                raise Diverged("the model's outputs are not finite")
+
+    def state(self) -> dict[str, Any]:
+        return {name: optimizer.state() for name, optimizer in self.optimizers.items()}
+
+    def save_model(self, folder: Path) -> None:
+        model, tokenizer = self.objective.model.model, self.objective.source.tokenizer
+        weights = model.state_dict()
+        self.mesh.once(lambda: save_model(model, weights, tokenizer, folder, {"task": self.config.task}))
+
+    def _run(self, term: Term, *, training: bool) -> Metrics:
+        """The term's means. In training, its share of the gradient is added too."""
+        network = term.network.train(training)
+        totals: dict[str, Any] = defaultdict(float)
+        for indices, forest in self.runner.micro_batches(network, [item.branches for item in term.items]):
+            inputs = {
+                name: torch.cat([term.items[index].inputs[name] for index in indices]).to(network.device)
+                for name in term.items[0].inputs
+            }
+            sums = term.loss(network(forest, **term.options), **inputs)
+            if training:
+                (sums["loss"] * (term.weight / term.count)).backward()
+            for name, value in sums.items():
+                totals[name] += value.detach()
+        return {name: float(total) / term.count for name, total in totals.items()}
+
+
+def _means(updates: Iterable[Metrics]) -> Metrics:
+    values = defaultdict(list)
+    for metrics in updates:
+        for name, value in metrics.items():
+            values[name].append(value)
+    return {name: fmean(each) for name, each in values.items()}
+
+
+def _require_finite(metrics: Metrics) -> None:
+    for name, value in metrics.items():
+        if not math.isfinite(value):
+            raise Diverged(f"{name} is {value}")
