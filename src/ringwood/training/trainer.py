@@ -12,6 +12,7 @@ import torch
 from ringwood.config.schema import Config
 from ringwood.data.readers import Example
 from ringwood.errors import Diverged
+from ringwood.forest.batch import Branch
 from ringwood.models import proof
 from ringwood.models.runner import Runner
 from ringwood.models.saving import save_model
@@ -86,7 +87,7 @@ class Trainer:
     def require_sound_weights(self) -> None:
         """An update can ruin a model whose loss was finite just before it. Such a model is never saved."""
         for optimizer in self.optimizers.values():
-            branches = proof.probe(optimizer.network).branches
+            branches = [Branch.read_at_end(b.tokens) for b in proof.probe(optimizer.network).branches]
             if not torch.cat(self.runner.infer(optimizer.network, branches)).isfinite().all():
                 raise Diverged("the model's outputs are not finite")
 

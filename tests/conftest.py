@@ -1,0 +1,36 @@
+import os
+from functools import partial
+from pathlib import Path
+
+import hypothesis
+import pytest
+import tiny
+import torch
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=40, database=None
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_environment(tmp_path_factory):
+    """No network and no shared cache, here or in the processes that the tests start."""
+    torch.set_num_threads(1)  # Threads only slow models this small.
+    os.environ |= {
+        "HF_HUB_OFFLINE": "1",
+        "OMP_NUM_THREADS": "1",
+        "PYTHONPATH": str(Path(__file__).parent),
+        "XDG_CACHE_HOME": str(tmp_path_factory.mktemp("cache")),
+    }
+
+
+@pytest.fixture(scope="session")
+def zoo(tmp_path_factory):
+    return tiny.Zoo(tmp_path_factory.mktemp("zoo"))
+
+
+@pytest.fixture
+def config(zoo, tmp_path):
+    """`config(task, **changes)`, whose output is `tmp_path / "run"`."""
+    return partial(tiny.settings, zoo=zoo, output=tmp_path / "run")

@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+import tiny
+import torch
+import transformers
+
+from ringwood.forest import cache
+from ringwood.rollout.sampler import draw
+
+
+def rollout(config, **changes):
+    objective = tiny.trainer(config("ppo", **changes)).objective
+    return objective, objective.rollouts.run(objective.data.train.first(None), step=1)
+
+
+def test_draws_follow_the_distribution():
+    probs = torch.tensor([0.5, 0, 0.25, 0.05, 0, 0.125, 0.075])
+    tokens = draw(probs.expand(20_000, -1), [np.random.default_rng(0)] * 20_000)
+    shares = tokens.bincount(minlength=7) / len(tokens)
+    torch.testing.assert_close(shares, probs, atol=0.01, rtol=0)
+    assert shares[probs == 0].sum() == 0
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_greedy_answers_equal_generate(config, zoo, family, monkeypatch):
+    monkeypatch.setattr(cache, "CALL_COST", 6)  # Several buckets.
+    folder = zoo(family)
+    _, episodes = rollout(config, model={"name": folder}, rollout={"top_k": 1, "max_new_tokens": 9})
+    for branch in episodes.branches:
+        prompt = torch.tensor(branch.tokens[: branch.rows[0] + 1])[None]
+        expected = tiny.plain(folder).generate(prompt, max_new_tokens=9, do_sample=False)
+        assert branch.labels.tolist() == expected[0, prompt.shape[1] :].tolist()
+
+
+@pytest.mark.parametrize("family", ["llama", "mistral", "bloom"])
+@pytest.mark.parametrize(
+    "settings", [{"temperature": 0.5}, {"temperature": 2.0}, {"top_k": 5}, {"top_p": 0.6, "temperature": 0.7}]
+)
+def test_sampler_and_trainer_share_one_distribution(config, zoo, family, settings):
+    """Fault 10. The stop texts finish rows at different times, so that some are dropped from the cache."""
+    folder, sampling = zoo(family), settings | {"samples": 3, "max_new_tokens": 12, "stop": ["a", "o"]}
+    objective, episodes = rollout(config, model={"name": folder}, rollout=sampling)
+    trained = objective.runner.infer(
+        objective.model, episodes.branches, distribution=objective.rollouts.distribution
+    )
+    torch.testing.assert_close(episodes.log_probs, trained, atol=1e-4, rtol=0)
+    assert len({len(branch.rows) for branch in episodes.branches}) > 1
+
+    branch = episodes.branches[0]
+    logits = tiny.plain(folder)(torch.tensor(branch.tokens)[None]).logits[0, branch.rows]
+    for warp in (
+        transformers.TemperatureLogitsWarper(settings.get("temperature", 1.0)),
+        transformers.TopKLogitsWarper(settings.get("top_k", 10**6)),
+        transformers.TopPLogitsWarper(settings.get("top_p", 1.0)),
+    ):
+        logits = warp(None, logits)
+    expected = logits.log_softmax(-1)[range(len(branch.rows)), branch.labels]
+    torch.testing.assert_close(episodes.log_probs[0], expected, atol=1e-4, rtol=0)
+
+
+def test_a_model_that_ships_top_k_1_still_varies(config, zoo, tmp_path):
+    """Fault 10."""
+    model = tiny.plain(zoo())
+    model.generation_config.update(do_sample=True, top_k=1)
+    model.save_pretrained(tmp_path / "greedy")
+    policy = {"name": tmp_path / "greedy", "tokenizer": zoo()}
+    _, episodes = rollout(config, model=policy, data={"train": tiny.prompts(1)}, rollout={"samples": 4})
+    assert len({sample["answer"] for sample in episodes.samples}) == 4
+
+
+def test_answers_do_not_depend_on_the_micro_batches(config):
+    _, together = rollout(config, train={"precision": "float64"})
+    _, apart = rollout(config, train={"precision": "float64", "micro_tokens": 1})
+    assert together.samples == apart.samples
+
+
+def test_rewards_see_the_answer_up_to_a_stop_text(config):
+    _, episodes = rollout(config, rollout={"stop": "a", "max_new_tokens": 30})
+    assert any(episodes.finished)
+    assert not any("a" in sample["answer"] for sample in episodes.samples)

@@ -1,0 +1,56 @@
+import json
+import subprocess
+import sys
+
+import pytest
+import tiny
+
+from ringwood import cli
+from ringwood.config.stages import load_stages
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs the command in this process, and gives its exit status, stdout and stderr."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["ringwood", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exit:
+            cli.main()
+        return exit.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def settings(zoo, tmp_path):
+    data = tiny.write_lines(tmp_path / "my chats.jsonl", tiny.chats(4))
+    return ["task=sft", f"output={tmp_path}/run", f"model.name={zoo()}", f"data.train={data}"]
+
+
+def test_results_go_to_stdout_and_progress_to_stderr(command, settings):
+    status, out, err = command("train", *settings, "train.steps=2")
+    assert (status, json.loads(out)["metrics"]["step"]) == (0, 2)
+    assert "step 2/2" in err
+    assert "left" in err
+
+
+def test_a_mistake_exits_2_and_divergence_1(command, settings, tmp_path):
+    status, out, err = command("check", *settings, f"data.eval={tmp_path}/absent.jsonl")
+    assert (status, out, len(err.splitlines())) == (2, "", 1)
+    assert "`data.eval`: no file" in err
+    assert command("train", *settings, "train.lr=1e6", "train.steps=60", "train.weight_decay=0.1")[0] == 1
+
+
+@pytest.mark.parametrize("task", ["sft", "reward", "ppo"])
+def test_init_prints_a_config_for_the_task(command, tmp_path, task):
+    (tmp_path / "config.yaml").write_text(command("init", task)[1])
+    assert list(load_stages(tmp_path / "config.yaml")) == [task]
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["train", "tsak=sft"]])
+def test_help_and_config_errors_do_not_import_torch(arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "ringwood", *arguments]
+    imports = subprocess.run(command, capture_output=True, text=True).stderr
+    assert "ringwood.cli" in imports
+    assert " torch\n" not in imports
