@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+from torch.distributed.tensor import DTensor
 
 from ringwood.config.stages import load_stages
 from ringwood.parallel.mesh import Mesh
@@ -138,9 +139,40 @@ def settings(task, zoo, output, **changes):
     }
     if task == "ppo":
         values |= {"rollout": {"max_new_tokens": 6}, "rewards": [{"function": "tiny:vowels"}]}
-    for key, value in changes.items():
-        values[key] = values.get(key, {}) | value if isinstance(value, dict) else value
-    return values
+    return merged(values, changes)
+
+
+# Every kind of run. Each must pass the layout test and the resume test.
+VARIANTS = {
+    "sft": lambda zoo: ("sft", {"model": {"name": zoo("mistral")}, "ptx": {"data": documents(5)}}),
+    "reward": lambda zoo: ("reward", {}),
+    "ppo": lambda zoo: (
+        "ppo",
+        {
+            "train": {"precision": "float64"},
+            "rollout": {"samples": 2, "stop": "a"},
+            "rewards": [{"function": "tiny:vowels"}, {"model": zoo(labels=1)}],
+            "ppo": {"passes": 2, "minibatches": 2},
+            "ptx": {"data": documents(5), "batch_size": 3},
+        },
+    ),
+}
+
+
+def variant(name, zoo, output, **changes):
+    """One of VARIANTS, with held-out data, a short last step and several micro-batches."""
+    task, own = VARIANTS[name](zoo)
+    values = settings(
+        task, zoo, output, train={"micro_tokens": 40}, data={"eval": settings(task, zoo, "")["data"]["train"]}
+    )
+    return merged(merged(values, own), changes)
+
+
+def merged(values, changes):
+    return values | {
+        key: values.get(key, {}) | value if isinstance(value, dict) else value
+        for key, value in changes.items()
+    }
 
 
 def trainer(values, mesh=None):
@@ -153,11 +185,22 @@ def gradients(trainer, step=1):
     found = {}
 
     def record(name, optimizer):
-        found.update({f"{name}.{key}": weight.grad.clone() for key, weight in optimizer.weights.items()})
+        found.update({f"{name}.{key}": whole(weight.grad) for key, weight in optimizer.weights.items()})
 
     for name, optimizer in trainer.optimizers.items():
         optimizer.adamw.register_step_pre_hook(lambda *_, name=name, of=optimizer: record(name, of))
     return trainer.step(step), found
+
+
+def weights(trainer):
+    optimizers = trainer.optimizers.items()
+    return {
+        f"{name}.{key}": whole(weight) for name, each in optimizers for key, weight in each.weights.items()
+    }
+
+
+def whole(tensor):
+    return (tensor.full_tensor() if isinstance(tensor, DTensor) else tensor).detach().clone()
 
 
 def write_lines(path, records):

@@ -1,16 +1,21 @@
 """The Python API. torch is imported only once the config is known to be sound."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from ringwood.config.schema import Config
 from ringwood.config.stages import ConfigLike, load_stages
 from ringwood.errors import InputError
+from ringwood.versions import require_supported_versions
 
 if TYPE_CHECKING:
+    from ringwood.parallel.mesh import Mesh
     from ringwood.training.check import StageCheck
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -33,30 +38,50 @@ def train(
     *,
     stage: str | None = None,
     restart: bool = False,
+    nproc: int = 1,
 ) -> Run:
     """Check, then train. The same call again resumes, and does nothing to a finished run.
 
     `config` is a path, a mapping or a `Config`, and `overrides` are `key=value` texts.
     """
     stages = _select(load_stages(config, overrides), stage)
-    from ringwood.parallel.mesh import Mesh
-    from ringwood.training import pipeline
-
-    metrics = pipeline.train(stages, Mesh(), restart=restart)
+    metrics = _on_every_rank(partial(_train, stages, restart), nproc)
     runs = {name: Run(Path(stages[name].output), metrics[name]) for name in stages}
     *_, last = runs.values()
     return Run(last.folder, last.metrics, runs)
 
 
 def check(
-    config: ConfigLike = None, overrides: Sequence[str] = (), *, stage: str | None = None
+    config: ConfigLike = None, overrides: Sequence[str] = (), *, stage: str | None = None, nproc: int = 1
 ) -> list["StageCheck"]:
     """The check alone, with a timed step: a report for each stage. It leaves no trace in the run's folder."""
-    stages = _select(load_stages(config, overrides), stage)
-    from ringwood.parallel.mesh import Mesh
+    return _on_every_rank(partial(_check, _select(load_stages(config, overrides), stage)), nproc)
+
+
+def _train(stages: dict[str, Config], restart: bool, mesh: "Mesh") -> dict[str, dict[str, float]]:
     from ringwood.training import pipeline
 
-    return pipeline.check(stages, Mesh())
+    return pipeline.train(stages, mesh, restart=restart)
+
+
+def _check(stages: dict[str, Config], mesh: "Mesh") -> list["StageCheck"]:
+    from ringwood.training import pipeline
+
+    return pipeline.check(stages, mesh)
+
+
+def _on_every_rank(job: Callable[["Mesh"], T], nproc: int) -> T:
+    if nproc < 1:
+        raise InputError(f"`nproc` is {nproc}. Give the number of processes to start.")
+    require_supported_versions()
+    if nproc > 1:
+        from ringwood.parallel.launch import launch
+
+        return launch(job, nproc)
+    from ringwood.parallel.joining import joined
+
+    with joined() as mesh:
+        return job(mesh)
 
 
 def _select(stages: dict[str, Config], name: str | None) -> dict[str, Config]:

@@ -10,8 +10,8 @@ import typer
 
 from ringwood import api
 from ringwood.config.schema import Task
-from ringwood.console import say
-from ringwood.errors import InputError, RunError
+from ringwood.console import console, show_error
+from ringwood.errors import InputError, RunError, exit_status
 
 app = typer.Typer(
     help="Train text models from one config.",
@@ -28,27 +28,29 @@ Arguments = Annotated[
     ),
 ]
 Stage = Annotated[str | None, typer.Option(metavar="NAME", help="Only this stage.")]
+Processes = Annotated[int, typer.Option(metavar="N", help="Processes to start: one for each GPU, if any.")]
 
 
 @app.command()
 def train(
     arguments: Arguments = None,
+    nproc: Processes = 1,
     stage: Stage = None,
     restart: Annotated[
         bool, typer.Option("--restart", help="Move the old run aside and start afresh.")
     ] = False,
 ) -> None:
     """Check, then train. The same command again resumes."""
-    run = api.train(*_config_and_overrides(arguments), stage=stage, restart=restart)
+    run = api.train(*_config_and_overrides(arguments), stage=stage, restart=restart, nproc=nproc)
     for name, each in run.stages.items():
-        print(json.dumps({"stage": name, "folder": str(each.folder), "metrics": each.metrics}))
+        _print_result(json.dumps({"stage": name, "folder": str(each.folder), "metrics": each.metrics}))
 
 
 @app.command()
-def check(arguments: Arguments = None, stage: Stage = None) -> None:
+def check(arguments: Arguments = None, nproc: Processes = 1, stage: Stage = None) -> None:
     """Show examples as the model sees them, peak memory and the time to finish."""
-    for report in api.check(*_config_and_overrides(arguments), stage=stage):
-        print(report)
+    for report in api.check(*_config_and_overrides(arguments), stage=stage, nproc=nproc):
+        _print_result(str(report))
 
 
 @app.command()
@@ -66,9 +68,15 @@ def _config_and_overrides(arguments: list[str] | None) -> tuple[str | None, list
     return (first, rest) if "=" not in first or os.path.isfile(first) else (None, arguments)
 
 
+def _print_result(text: str) -> None:
+    if not console.quiet:  # Under torchrun, the first rank speaks for all.
+        print(text)
+
+
 def main() -> None:
     try:
         app(prog_name="ringwood")
     except (InputError, RunError) as error:
-        say(f"error: {error}")
-        sys.exit(2 if isinstance(error, InputError) else 1)
+        if os.environ.get("LOCAL_RANK", "0") == "0" and not console.quiet:
+            show_error(error)
+        sys.exit(exit_status(error))

@@ -10,6 +10,11 @@ def say(message: str) -> None:
     console.print(message, soft_wrap=True)
 
 
+def show_error(error: Exception) -> None:
+    console.quiet = False
+    say(f"error: {error}")
+
+
 def duration(seconds: float) -> str:
     minutes, seconds = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)

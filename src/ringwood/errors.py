@@ -16,6 +16,17 @@ class Diverged(RunError):
     """A loss, gradient or output is no longer finite."""
 
 
+def not_written(what: object, cause: str) -> RunError:
+    return RunError(
+        f"Cannot write {what}: {cause}. If the disk is full, free some space. "
+        "Earlier checkpoints are whole, and the same command resumes."
+    )
+
+
+def exit_status(error: InputError | RunError) -> int:
+    return 2 if isinstance(error, InputError) else 1
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     nearest = get_close_matches(word, list(choices), n=1)
     return f" Did you mean `{nearest[0]}`?" if nearest else ""

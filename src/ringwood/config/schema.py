@@ -168,7 +168,7 @@ class TrainConfig(Block):
     precision: Literal["auto", "float32", "bfloat16", "float64"] = "auto"
     """Of the arithmetic. `auto` is bfloat16 on CUDA GPUs that have it in hardware, else float32."""
     micro_tokens: PositiveInt | None = None
-    """Tokens in one forward pass. It caps memory and never changes the result."""
+    """Tokens in one forward pass of one process; by default, what fits. It never changes the result."""
     recompute: bool = False
     """Recompute activations in the backward pass: much less memory, a third more arithmetic."""
     eval_every: PositiveInt | None = None
@@ -188,6 +188,15 @@ class TrainConfig(Block):
         if self.steps and self.epochs:
             raise ValueError("give `steps` or `epochs`, not both")
         return self
+
+
+class ParallelConfig(Block):
+    sequence: PositiveInt = 1
+    """How many processes split each sequence. Other processes split the data."""
+    shard: Literal["none", "full", "node"] = "none"
+    """Divide weights, gradients and optimizer state among all processes (`full`), or each machine's."""
+    offload: bool = False
+    """On a GPU, keep weights, gradients and optimizer state in the CPU's memory."""
 
 
 class RolloutConfig(Block):
@@ -281,6 +290,7 @@ class Config(Block):
     model: ModelConfig
     data: DataConfig
     train: TrainConfig = TrainConfig()
+    parallel: ParallelConfig = ParallelConfig()
     rollout: RolloutConfig = RolloutConfig()
     rewards: list[RewardConfig] = []
     ppo: PPOConfig = PPOConfig()

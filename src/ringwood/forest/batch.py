@@ -5,15 +5,17 @@
     [ doc ]
 
 The row is in depth-first order, so token i sees token j when `j <= i < ends[j]`.
+In an encoder nothing is merged, and a token sees the whole of its own sequence.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
+from torch.nn import functional as F
 
 Ids = NDArray[np.int64]
 
@@ -67,16 +69,17 @@ class Forest:
     labels: torch.Tensor
     paths: tuple[Ids, ...]
     """Where each branch's tokens are in the flat row."""
+    causal: bool = True
 
     @classmethod
-    def of(cls, branches: Sequence[Branch], *, merge: bool = True) -> Self:
+    def of(cls, branches: Sequence[Branch], *, merge: bool = True, causal: bool = True) -> Self:
         nothing = np.zeros(0, np.int64)
         paths = [nothing] * len(branches)
         tokens, positions, ends = np.zeros((3, sum(len(branch.tokens) for branch in branches)), np.int64)
         size, path = 0, nothing
         for index in sorted(range(len(branches)), key=lambda index: branches[index].key):
             own = branches[index].tokens
-            shared = common_prefix(tokens[path], own) if merge else 0
+            shared = common_prefix(tokens[path], own) if merge and causal else 0
             path = paths[index] = np.concatenate([path[:shared], size + np.arange(len(own) - shared)])
             size += len(own) - shared
             tokens[path], positions[path], ends[path] = own, np.arange(len(own)), size
@@ -90,14 +93,28 @@ class Forest:
             rows=torch.from_numpy(rows),
             labels=torch.from_numpy(labels),
             paths=tuple(paths),
+            causal=causal,
         )
 
     def __len__(self) -> int:
         return len(self.tokens)
 
+    def padded(self, multiple: int) -> Self:
+        """With inert tokens at the end, each of which sees only itself."""
+        rows = torch.arange(len(self), len(self) + -len(self) % multiple)
+        tokens, positions = (F.pad(ids, (0, len(rows))) for ids in (self.tokens, self.positions))
+        return replace(self, tokens=tokens, positions=positions, ends=torch.cat([self.ends, rows + 1]))
+
     def sees(self, queries: torch.Tensor, keys: torch.Tensor, window: int | None = None) -> torch.Tensor:
         """Whether each of these rows attends to each of those."""
-        visible = (keys <= queries[:, None]) & (queries[:, None] < self.ends[keys])
+        if self.causal:
+            visible = (keys <= queries[:, None]) & (queries[:, None] < self.ends[keys])
+        else:
+            visible = self.ends[queries, None] == self.ends[keys]
         if window is not None:
-            visible &= self.positions[queries, None] - self.positions[keys] < window
+            visible &= (self.positions[queries, None] - self.positions[keys]).abs() < window
         return visible
+
+    def reach(self, rows: torch.Tensor) -> range:
+        """Two runs of rows can attend to one another only if their reaches overlap."""
+        return range(int(rows[0]), int(self.ends[rows].max()))

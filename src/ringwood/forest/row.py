@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -18,6 +18,12 @@ class Row:
     positions: Tensor
     targets: Tensor
     attend: Attend
+
+    @classmethod
+    def of(cls, forest: Forest, own: slice, targets: Tensor, attend: Attend, device: torch.device) -> Self:
+        return cls(
+            forest.tokens[own].to(device), forest.positions[own].to(device), targets.to(device), attend
+        )
 
     @property
     def inputs(self) -> dict[str, Any]:
@@ -38,6 +44,5 @@ class Part:
 
 
 def whole(forest: Forest, device: torch.device) -> Part:
-    tokens, positions, targets = (ids.to(device) for ids in (forest.tokens, forest.positions, forest.rows))
-    row = Row(tokens, positions, targets, ForestAttention(forest, device))
+    row = Row.of(forest, slice(None), forest.rows, ForestAttention(forest, device), device)
     return Part(row, forest.labels.to(device), collect=lambda values: values)

@@ -21,6 +21,10 @@ LOGITS_IN_A_CHUNK = 2**24
 
 
 class Network(nn.Module):
+    causal = True
+    filler = Branch.read_at_end([0])
+    """The least that the network can run on."""
+
     def __init__(self, model: PreTrainedModel, *, has_dropout: bool) -> None:
         super().__init__()
         self.model = model
@@ -39,7 +43,7 @@ class Network(nn.Module):
     @property
     def merges(self) -> bool:
         """Under dropout each sequence needs noise of its own, so prefixes are not shared."""
-        return self.flat and not (self.training and self.has_dropout)
+        return self.flat and self.causal and not (self.training and self.has_dropout)
 
     @property
     def layers(self) -> list[nn.Module]:

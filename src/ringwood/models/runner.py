@@ -1,6 +1,8 @@
 """Puts networks on the hardware, and runs any amount of work through them in micro-batches."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
 from typing import Any, TypeVar
 
 import torch
@@ -12,12 +14,14 @@ from ringwood.forest.batch import Branch, Forest
 from ringwood.forest.packing import Group
 from ringwood.models.hardware import Hardware
 from ringwood.models.networks import Network
+from ringwood.parallel.layout import Layout, local
 from ringwood.parallel.mesh import Mesh
+from ringwood.parallel.sharding import Sharded
 
 N = TypeVar("N", bound=Network)
 
 # A CPU's matrix products gain nothing from micro-batches whose activations are larger than this.
-CPU_ACTIVATION_BYTES = 2.5e9
+CPU_ACTIVATION_BYTES = 1.5e9
 MICRO_TOKENS_RANGE = (128, 16_384)
 
 
@@ -26,49 +30,86 @@ class Runner:
         self.config = config
         self.mesh = mesh
         self.hardware = Hardware.choose(config.train, mesh)
+        self.layout = Layout(config.parallel, mesh, self.hardware.device)
         self.networks: dict[str, Network] = {}
+        self.sharded: dict[Network, Sharded[Any]] = {}
 
     @property
     def frozen_dtype(self) -> torch.dtype:
         return torch.bfloat16 if self.config.model.dtype == "bfloat16" else self.hardware.weight_dtype
 
     def place(self, name: str, network: N, *, trained: bool) -> N:
+        """Every kind of parallelism is applied here, to a finished network."""
+        layout = self.layout
         network.requires_grad_(trained)
-        if trained and self.config.train.recompute:
-            network.recompute_layers()
         network.device = self.hardware.device
         network.autocast = self.hardware.precision == "bfloat16"
-        self.networks[name] = network.to(network.device)
+        if layout.shards is None:
+            network.to(network.device)
+        else:
+            # One sequence at a time, ranks would run the layers unequally often: only the root is a unit.
+            layers = network.layers if network.flat else []
+            self.sharded[network] = Sharded(network, layers, layout.shards, offload=layout.offload)
+        if trained and self.config.train.recompute:
+            network.recompute_layers()
+        if layout.ring and network.flat:
+            network.lay_out = layout.ring.lay_out
+        self.networks[name] = network
         return network
 
-    @property
+    def whole(self, network: N, *, to_save: bool = False) -> AbstractContextManager[N]:
+        """The network with all its weights: to decode with on every rank, or to save from the first."""
+        if network not in self.sharded:
+            return nullcontext(network)
+        saver = torch.device("cpu") if self.mesh.is_first else None
+        return self.sharded[network].gathered(saver if to_save else network.device)
+
+    @cached_property
     def micro_tokens(self) -> int:
-        return self.config.train.micro_tokens or self._fitting_tokens()
+        """Ask only once every network is placed."""
+        return self.config.train.micro_tokens or min(self.mesh.gather(self._fitting_tokens()))
+
+    def ring_size(self, network: Network) -> int:
+        """How many ranks share each forest. A network that cannot be split takes them all as data ranks."""
+        return self.config.parallel.sequence if network.flat else 1
+
+    def shares(self, network: Network, groups: Sequence[Group]) -> list[list[int]]:
+        """The indices of the groups for each data rank."""
+        costs = [packing.size(group, merge=network.merges) for group in groups]
+        return packing.share(costs, self.mesh.size // self.ring_size(network))
 
     def micro_batches(self, network: Network, groups: Sequence[Group]) -> Iterator[tuple[list[int], Forest]]:
-        """This rank's forests, each with the indices of the groups in it."""
-        merge = network.merges
-        for indices in packing.pack(groups, range(len(groups)), self.micro_tokens, merge=merge):
-            yield indices, Forest.of([branch for index in indices for branch in groups[index]], merge=merge)
+        """This rank's forests, each with the indices of the groups in it. A filler has none."""
+        merge, ring = network.merges, self.ring_size(network)
+        own = self.shares(network, groups)[self.mesh.rank // ring]
+        packs = packing.pack(groups, own, self.micro_tokens * ring, merge=merge)
+        if network in self.sharded:  # Every pass gathers weights, so every rank must make as many.
+            packs += [[]] * (max(self.mesh.gather(len(packs))) - len(packs))
+        for indices in packs:
+            branches = [branch for index in indices for branch in groups[index]] or [network.filler]
+            yield indices, Forest.of(branches, merge=merge, causal=network.causal)
+        if network in self.sharded:
+            self.sharded[network].release()
 
     @torch.no_grad()
     def infer(self, network: Network, branches: Sequence[Branch], **options: Any) -> list[Tensor]:
-        """The network's values at each branch's targets, on the CPU."""
+        """The network's values at each branch's targets, on the CPU of every rank."""
         network.eval()
         values: dict[int, Tensor] = {}
         for indices, forest in self.micro_batches(network, [[branch] for branch in branches]):
             parts = network(forest, **options).cpu().split([len(branch.rows) for branch in forest.branches])
-            values.update(zip(indices, parts, strict=True))
+            # Cloned, because a view would be sent with all of its storage.
+            values.update(zip(indices, map(Tensor.clone, parts), strict=False))
         return self.mesh.merge(values)
 
     def _fitting_tokens(self) -> int:
         """As many tokens as fit in half of the memory that weights, gradients and AdamW leave."""
         fixed = sum(
-            weight.nbytes * (4 if weight.requires_grad else 1)
+            local(weight).nbytes * (4 if weight.requires_grad else 1)
             for network in self.networks.values()
             for weight in network.parameters()
         )
-        budget = (self.hardware.memory - fixed) / 2
+        budget = (self.hardware.memory - fixed * (not self.layout.offload)) / 2
         if self.hardware.device.type == "cpu":
             budget = min(budget, CPU_ACTIVATION_BYTES)
         tokens = budget / max(self._bytes_per_token(network) for network in self.networks.values())

@@ -5,30 +5,34 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
+from safetensors import SafetensorError
 from transformers import GenerationConfig, PreTrainedModel, PreTrainedTokenizerBase
+
+from ringwood.errors import first_line, not_written
 
 FORMAT = 1
 SAMPLING_KEYS = ("temperature", "top_k", "top_p", "min_p", "typical_p", "epsilon_cutoff", "eta_cutoff")
 
 
 def save_model(
-    model: PreTrainedModel,
-    weights: dict[str, Tensor],
-    tokenizer: PreTrainedTokenizerBase,
-    folder: Path,
-    about: dict[str, Any],
+    model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, folder: Path, about: dict[str, Any]
 ) -> None:
     """The folder appears whole or not at all."""
     draft = folder.with_name(f".{folder.name}.partial")
     shutil.rmtree(draft, ignore_errors=True)
     if model.can_generate():
         _drop_unused_sampling_keys(model.generation_config)
-    model.save_pretrained(draft, state_dict=weights)
-    tokenizer.save_pretrained(draft)
-    (draft / "ringwood.json").write_text(json.dumps({"format": FORMAT, **about}, indent=2) + "\n")
-    shutil.rmtree(folder, ignore_errors=True)
+    try:
+        model.save_pretrained(draft)
+        tokenizer.save_pretrained(draft)
+        (draft / "ringwood.json").write_text(json.dumps({"format": FORMAT, **about}, indent=2) + "\n")
+    except (OSError, SafetensorError) as error:
+        shutil.rmtree(draft, ignore_errors=True)
+        raise not_written(folder, first_line(error)) from None
+    if folder.exists():
+        folder.rename(draft / ".old")  # So that a half-deleted one never has the name.
     draft.rename(folder)
+    shutil.rmtree(folder / ".old", ignore_errors=True)
 
 
 def _drop_unused_sampling_keys(config: GenerationConfig) -> None:

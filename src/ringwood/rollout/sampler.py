@@ -40,39 +40,26 @@ class Sampler:
 
     @torch.no_grad()
     def sample(self, prompts: Sequence[Ids], streams: Sequence[np.random.Generator]) -> list[Answer]:
-        self.model.eval()
         mesh = self.runner.mesh
         costs = [len(prompt) + self.max_new_tokens for prompt in prompts]
         answers: dict[int, Answer] = {}
-        for wave in self._waves(packing.share(costs, mesh.size)[mesh.rank], costs):
-            sampled = self._sample_together([prompts[i] for i in wave], [streams[i] for i in wave])
-            answers.update(zip(wave, sampled, strict=True))
+        limit = self.runner.micro_tokens * CACHED_PER_MICRO_TOKEN
+        with self.runner.whole(self.model) as model:
+            for wave in _waves(packing.share(costs, mesh.size)[mesh.rank], costs, limit):
+                decoding = self._decoding(model.eval(), [prompts[i] for i in wave])
+                answers.update(zip(wave, self._decode(decoding, [streams[i] for i in wave]), strict=True))
         merged = mesh.merge(answers)
         if not all(math.isfinite(sum(answer.log_probs)) for answer in merged):
             raise Diverged("the policy's probabilities are not finite")
         return merged
 
-    def _waves(self, indices: list[int], costs: list[int]) -> Iterator[list[int]]:
-        """As many rows at a time as the cache has room for."""
-        limit = self.runner.micro_tokens * CACHED_PER_MICRO_TOKEN
-        wave: list[int] = []
-        used = 0
-        for index in indices:
-            if wave and used + costs[index] > limit:
-                yield wave
-                wave, used = [], 0
-            wave.append(index)
-            used += costs[index]
-        if wave:
-            yield wave
+    def _decoding(self, model: LanguageModel, prompts: list[Ids]) -> Decoding:
+        if model.flat:
+            return BatchedDecoding(model, prompts, self.max_new_tokens, self.runner.micro_tokens)
+        return SeparateDecoding(model, prompts)
 
-    def _sample_together(self, prompts: list[Ids], streams: list[np.random.Generator]) -> list[Answer]:
-        decoding: Decoding = (
-            BatchedDecoding(self.model, prompts, self.max_new_tokens, self.runner.micro_tokens)
-            if self.model.flat
-            else SeparateDecoding(self.model, prompts)
-        )
-        answers = [Answer() for _ in prompts]
+    def _decode(self, decoding: Decoding, streams: list[np.random.Generator]) -> list[Answer]:
+        answers = [Answer() for _ in streams]
         rows, logits = decoding.start()
         while True:
             going_on = {}
@@ -98,6 +85,20 @@ class Sampler:
         tokens = draw(probs, streams)
         entropies = -(probs * log_probs).nansum(-1)  # An excluded token gives 0 x -inf.
         return tokens.tolist(), log_probs.gather(1, tokens[:, None])[:, 0].tolist(), entropies.tolist()
+
+
+def _waves(indices: list[int], costs: list[int], limit: int) -> Iterator[list[int]]:
+    """As many rows at a time as the cache has room for."""
+    wave: list[int] = []
+    used = 0
+    for index in indices:
+        if wave and used + costs[index] > limit:
+            yield wave
+            wave, used = [], 0
+        wave.append(index)
+        used += costs[index]
+    if wave:
+        yield wave
 
 
 def draw(probs: Tensor, streams: Sequence[np.random.Generator]) -> Tensor:

@@ -53,7 +53,8 @@ def check_stage(name: str, config: Config, mesh: Mesh, stand_in: Path, *, timed:
         if isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error):
             raise InputError(
                 f"{name} does not fit in memory ({first_line(error):.120}). Lower `train.micro_tokens` or "
-                "`data.max_length`, or set `train.recompute: true`."
+                "`data.max_length`, set `train.recompute: true`, or spread it over several processes with "
+                "`parallel.shard` or `parallel.sequence`."
             ) from None
         raise
     peak = max(mesh.gather(trainer.runner.hardware.peak_memory()))
@@ -83,8 +84,11 @@ def _findings(trainer: Trainer) -> list[str]:
     lines = [
         f"{hardware.device.type}, {hardware.precision}, micro-batches of up to {runner.micro_tokens:,} tokens"
     ]
+    if (size := trainer.mesh.size) > 1:
+        sequence, shard = trainer.config.parallel.sequence, trainer.config.parallel.shard
+        lines.append(f"{size} processes: {size // sequence} data x {sequence} sequence, shard {shard}")
     lines += [
-        f"{name} runs one sequence at a time, which is slower: {network.obstacle}"
+        f"{name} runs one whole sequence at a time, which is slower: {network.obstacle}"
         for name, network in runner.networks.items()
         if network.obstacle
     ]

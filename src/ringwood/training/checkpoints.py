@@ -14,7 +14,7 @@ from typing import Any
 import torch.distributed.checkpoint as dcp
 from torch.distributed.checkpoint import CheckpointException
 
-from ringwood.errors import InputError, RunError, first_line
+from ringwood.errors import InputError, first_line, not_written
 from ringwood.parallel.mesh import Mesh
 
 FORMAT = 1
@@ -37,7 +37,7 @@ class Checkpoints:
                 dcp.save(state, checkpoint_id=self.draft)
         except CheckpointException as error:
             self.mesh.once(self._discard_draft)
-            raise self._not_saved(step, _cause(error)) from None
+            raise not_written(self._path(step), _cause(error)) from None
         self.mesh.once(lambda: self._commit(step, keep))
 
     def load(self, step: int, state: dict[str, Any]) -> None:
@@ -66,19 +66,13 @@ class Checkpoints:
             self.draft.rename(self._path(step))
         except OSError as error:
             self._discard_draft()
-            raise self._not_saved(step, _cause(error)) from None
+            raise not_written(self._path(step), _cause(error)) from None
         for old in self.steps()[:-keep]:
             self._path(old).rename(self.draft)  # So that a half-deleted one is never among the whole.
             self._discard_draft()
 
     def _discard_draft(self) -> None:
         shutil.rmtree(self.draft, ignore_errors=True)
-
-    def _not_saved(self, step: int, cause: str) -> RunError:
-        return RunError(
-            f"The checkpoint of step {step} could not be written to {self.folder}: {cause}. If the disk is "
-            "full, free some space. Earlier checkpoints are whole, and the same command resumes."
-        )
 
 
 def _cause(error: BaseException) -> str:

@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from ringwood.config import yaml_text
 from ringwood.config.schema import Config
 from ringwood.console import say
-from ringwood.errors import InputError
+from ringwood.errors import InputError, first_line, not_written
 from ringwood.training.identity import differences, identity, resolved
 
 FORMAT = 1
@@ -24,7 +24,7 @@ ENTRIES = ("model", "checkpoints", "config.yaml", *LOGS, "run.json")
 
 
 class RunFolder:
-    """Only the first rank uses it."""
+    """Only the first rank writes to it."""
 
     def __init__(self, config: Config) -> None:
         self.config = config
@@ -54,6 +54,10 @@ class RunFolder:
             with suppress(OSError):
                 for folder in new:
                     folder.rmdir()
+
+    @property
+    def is_held(self) -> bool:
+        return (self.path / ".lock").exists()
 
     @property
     def is_started(self) -> bool:
@@ -101,8 +105,7 @@ class RunFolder:
 
     def append(self, name: str, lines: list[dict[str, Any]]) -> None:
         if lines:
-            with open(self.path / name, "a", encoding="utf-8") as file:
-                file.write(_json_lines(lines))
+            self._write(name, _json_lines(lines), "a")
 
     def read(self, name: str) -> list[dict[str, Any]]:
         """A log's lines, less a last one that a kill cut short."""
@@ -128,12 +131,18 @@ class RunFolder:
         self._replace("run.json", json.dumps(state, indent=2) + "\n")
 
     def _replace(self, name: str, text: str) -> None:
-        draft = self.path / f".{name}.partial"
-        with open(draft, "w", encoding="utf-8") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self.path / name)
+        self._write(f".{name}.partial", text, "w")
+        (self.path / f".{name}.partial").replace(self.path / name)
+
+    def _write(self, name: str, text: str, mode: str) -> None:
+        try:
+            with open(self.path / name, mode, encoding="utf-8") as file:
+                file.write(text)
+                if mode == "w":
+                    file.flush()
+                    os.fsync(file.fileno())
+        except OSError as error:
+            raise not_written(self.path / name, first_line(error)) from None
 
 
 def _json_lines(lines: Iterable[dict[str, Any]]) -> str:

@@ -9,6 +9,7 @@ from ringwood.config.stages import model_folder
 from ringwood.console import say
 from ringwood.errors import Diverged, InputError, RunError
 from ringwood.parallel.mesh import Mesh
+from ringwood.parallel.signals import StopRequest
 from ringwood.training.checkpoints import Checkpoints
 from ringwood.training.folder import RunFolder
 from ringwood.training.progress import StepProgress
@@ -27,7 +28,7 @@ class Loop:
         self.saved_step = mesh.once(lambda: resumable_step(config, self.trainer.steps, mesh))
         self.saved_at = time.monotonic()
 
-    def run(self) -> None:
+    def run(self, stop: StopRequest) -> None:
         if self.saved_step:
             self.checkpoints.load(self.saved_step, self.trainer.state())
             say(f"{self.name}: resuming after step {self.saved_step}")
@@ -36,16 +37,9 @@ class Loop:
             for step in range(self.saved_step + 1 if self.saved_step else 0, self.trainer.steps + 1):
                 try:
                     self._advance(step, progress)
+                    self._save_if_due(step, stop)
                 except Diverged as error:
-                    kept = (
-                        f"The checkpoint of step {self.saved_step} is kept"
-                        if self.saved_step
-                        else "Nothing was saved"
-                    )
-                    raise RunError(
-                        f"{self.name} diverged at step {step}: {error}. {kept}. "
-                        "Lower `train.lr`, and pass --restart."
-                    ) from None
+                    raise self._diverged(step, error) from None
         self.trainer.save_model(Path(model_folder(self.config)))
         self.mesh.once(self.folder.finish)
         if self.mesh.is_first:
@@ -63,12 +57,28 @@ class Loop:
             self.trainer.evaluate() if is_last or step % (every or self.trainer.steps) == 0 else ({}, [])
         )
         line |= metrics
-        if self.mesh.is_first and len(line) > 1:
-            self.folder.append("metrics.jsonl", [line])
-            self.folder.append("samples.jsonl", [{"step": step} | sample for sample in samples])
+        if len(line) > 1:
+            self.mesh.once(lambda: self._log(line, samples))
             progress.show(line)
-        if step and (is_last or self.mesh.once(lambda: self._save_is_due(step))):
+
+    def _log(self, line: dict[str, Any], samples: list[dict[str, Any]]) -> None:
+        self.folder.append("metrics.jsonl", [line])
+        self.folder.append("samples.jsonl", [{"step": line["step"]} | sample for sample in samples])
+
+    def _save_if_due(self, step: int, stop: StopRequest) -> None:
+        is_last, signal = step == self.trainer.steps, stop.on_any_rank()
+        if step and (is_last or signal or self.mesh.once(lambda: self._save_is_due(step))):
             self._save(step)
+        if signal and not is_last:
+            raise RunError(
+                f"{self.name} stopped on {signal.name}, after step {step}. The same command resumes."
+            )
+
+    def _diverged(self, step: int, error: Diverged) -> RunError:
+        kept = f"The checkpoint of step {self.saved_step} is kept" if self.saved_step else "Nothing was saved"
+        return RunError(
+            f"{self.name} diverged at step {step}: {error}. {kept}. Lower `train.lr`, and pass --restart."
+        )
 
     def _save_is_due(self, step: int) -> bool:
         every = self.config.train.save_every

@@ -7,11 +7,13 @@ from torch import Tensor
 
 from ringwood.config.schema import Config, TrainConfig
 from ringwood.models.networks import Network
+from ringwood.parallel.layout import Layout, local
 
 
 class Optimizer:
-    def __init__(self, network: Network, lr: float, settings: TrainConfig) -> None:
+    def __init__(self, network: Network, lr: float, settings: TrainConfig, layout: Layout) -> None:
         self.network = network
+        self.layout = layout
         self.lr = lr
         self.max_norm = settings.clip or math.inf
         self.weights = dict(network.model.named_parameters())
@@ -41,12 +43,15 @@ class Optimizer:
             gradients.append(weight.grad)
         return gradients
 
-    def clip(self) -> float:
-        """Returns the gradient's norm before clipping."""
-        norm = torch.nn.utils.get_total_norm(self.gradients())
-        if float(norm) > self.max_norm:
-            torch.nn.utils.clip_grads_with_norm_(list(self.weights.values()), self.max_norm, norm)
-        return float(norm)
+    def sum_and_clip(self) -> float:
+        """Add up the ranks' gradients. Returns the norm before clipping."""
+        gradients = self.gradients()
+        self.layout.sum_gradients(gradients)
+        norm = self.layout.norm(gradients)
+        if norm > self.max_norm:
+            for gradient in gradients:
+                local(gradient).mul_(self.max_norm / (norm + 1e-6))
+        return norm
 
     def step(self, lr_factor: float) -> None:
         for group in self.adamw.param_groups:

@@ -10,11 +10,13 @@ from pathlib import Path
 from ringwood.config.schema import Config
 from ringwood.config.stages import map_models, model_folder, model_names
 from ringwood.console import say
-from ringwood.errors import InputError
+from ringwood.errors import InputError, RunError
 from ringwood.models.loading import quiet_transformers
 from ringwood.parallel.mesh import Mesh
+from ringwood.parallel.signals import STOP_SIGNALS, StopRequest, handling
 from ringwood.training.check import StageCheck, check_stage
 from ringwood.training.folder import RunFolder
+from ringwood.training.identity import differences, identity
 from ringwood.training.loop import Loop, resumable_step
 
 Stages = dict[str, Config]
@@ -40,17 +42,38 @@ def train(stages: Stages, mesh: Mesh, *, restart: bool) -> dict[str, dict[str, f
                 if restart
                 else partial(resumable_step, config, found.steps, mesh)
             )
+        stop = StopRequest(mesh)
         for name, config in pending.items():
-            Loop(name, config, mesh).run()
+            if signal := stop.on_any_rank():
+                raise RunError(f"Stopped on {signal.name}, before stage {name}. The same command resumes.")
+            _train_stage(Loop(name, config, mesh), stop)
             gc.collect()
         return mesh.once(lambda: {name: RunFolder(config).last_metrics() for name, config in stages.items()})
+
+
+def _train_stage(loop: Loop, stop: StopRequest) -> None:
+    with handling(STOP_SIGNALS, stop):
+        loop.run(stop)
 
 
 @contextmanager
 def _holding(stages: Stages, mesh: Mesh) -> Iterator[None]:
     with quiet_transformers(), ExitStack() as locks:
         mesh.once(lambda: [locks.enter_context(RunFolder(config).locked()) for config in stages.values()])
+        if mesh.size > mesh.local_size:
+            for config in stages.values():
+                _require_machines_agree(config, mesh)
         yield
+
+
+def _require_machines_agree(config: Config, mesh: Mesh) -> None:
+    if not all(mesh.gather(RunFolder(config).is_held)):
+        raise InputError(f"`output`: {config.output} must be on a file system that all the machines share.")
+    first, *others = mesh.gather(mesh.once_on_each_machine(partial(identity, config)))
+    if changes := [change for other in others for change in differences(first, other)]:
+        raise InputError(
+            f"The machines have different settings or data. From the first to another, {changes[0]}."
+        )
 
 
 def _unfinished(stages: Stages) -> list[str]:

@@ -35,7 +35,7 @@ class Trainer:
         self.ptx = Ptx(self.objective, config.ptx) if config.ptx else None
         self.objective.load_models()
         self.optimizers = {
-            name: Optimizer(trained.network, trained.lr, config.train)
+            name: Optimizer(trained.network, trained.lr, config.train, self.runner.layout)
             for name, trained in self.objective.trained.items()
         }
         epoch = self.objective.data.steps_in_epoch(config.train.batch_size)
@@ -63,7 +63,7 @@ class Trainer:
                 loss = means.pop("loss")
                 metrics["loss"] += term.weight * loss
                 metrics |= means | ({f"{term.name}_loss": loss} if len(terms) > 1 else {})
-            metrics["grad_norm" if name == "model" else f"{name}_grad_norm"] = optimizer.clip()
+            metrics["grad_norm" if name == "model" else f"{name}_grad_norm"] = optimizer.sum_and_clip()
             _require_finite(metrics)
             optimizer.step(lr_factor)
         return metrics
@@ -95,25 +95,33 @@ class Trainer:
         return {name: optimizer.state() for name, optimizer in self.optimizers.items()}
 
     def save_model(self, folder: Path) -> None:
-        model, tokenizer = self.objective.model.model, self.objective.source.tokenizer
-        weights = model.state_dict()
-        self.mesh.once(lambda: save_model(model, weights, tokenizer, folder, {"task": self.config.task}))
+        tokenizer, about = self.objective.source.tokenizer, {"task": self.config.task}
+        with self.runner.whole(self.objective.model, to_save=True) as network:
+            self.mesh.once(lambda: save_model(network.model, tokenizer, folder, about))
 
     def _run(self, term: Term, *, training: bool) -> Metrics:
         """The term's means. In training, its share of the gradient is added too."""
         network = term.network.train(training)
         totals: dict[str, Any] = defaultdict(float)
         for indices, forest in self.runner.micro_batches(network, [item.branches for item in term.items]):
+            values = network(forest, **term.options)
+            if not indices:
+                if training:
+                    (values.sum() * 0).backward()
+                continue
             inputs = {
                 name: torch.cat([term.items[index].inputs[name] for index in indices]).to(network.device)
                 for name in term.items[0].inputs
             }
-            sums = term.loss(network(forest, **term.options), **inputs)
+            sums = term.loss(values, **inputs)
             if training:
                 (sums["loss"] * (term.weight / term.count)).backward()
             for name, value in sums.items():
                 totals[name] += value.detach()
-        return {name: float(total) / term.count for name, total in totals.items()}
+        own = {name: float(total) for name, total in totals.items()}
+        # The ranks of a ring all hold the same sums.
+        parts = self.mesh.gather(own)[:: self.runner.ring_size(network)]
+        return {name: sum(part.get(name, 0) for part in parts) / term.count for name in parts[0]}
 
 
 def _means(updates: Iterable[Metrics]) -> Metrics:

@@ -1,0 +1,132 @@
+"""What the tests run on several ranks. It is here so that other processes can import it."""
+
+import os
+import resource
+import signal
+import time
+from unittest.mock import patch
+
+import tiny
+import torch
+
+from ringwood.config.stages import load_stages
+from ringwood.data import dataset
+from ringwood.forest import tiles
+from ringwood.forest.interface import Call
+from ringwood.parallel.ring import Ring
+from ringwood.training import checkpoints, pipeline
+from ringwood.training.trainer import Trainer
+
+
+def two_steps(mesh, values):
+    """Everything that the layout must not change."""
+    trainer = tiny.trainer(values, mesh)
+    evaluation, samples = trainer.evaluate()
+    first, _ = tiny.gradients(trainer, 1)
+    second, gradients = tiny.gradients(trainer, 2)
+    numbers = {
+        "metrics": [evaluation, first, second],
+        "gradients": gradients,
+        "weights": tiny.weights(trainer),
+    }
+    return numbers, samples
+
+
+def train(mesh, values):
+    return pipeline.train(load_stages(values), mesh, restart=False)
+
+
+def train_until(mesh, values, last, number=signal.SIGTERM):
+    """The last rank alone gets a signal during step `last`."""
+
+    def step(trainer, step, real=Trainer.step):
+        if step == last and mesh.rank == mesh.size - 1:
+            os.kill(os.getpid(), number)
+        return real(trainer, step)
+
+    with patch.object(Trainer, "step", step):
+        return train(mesh, values)
+
+
+def train_on_a_small_disk(mesh, values, free_bytes):
+    """The disk fills after step 2."""
+
+    def step(trainer, step, real=Trainer.step):
+        if step == 3:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (free_bytes, resource.RLIM_INFINITY))
+        return real(trainer, step)
+
+    try:
+        with patch.object(Trainer, "step", step):
+            return train(mesh, values)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
+
+
+def train_and_fail(mesh, values, failing_ranks):
+    def update(trainer, terms, lr_factor, real=Trainer.update):
+        if lr_factor and mesh.rank in failing_ranks:
+            raise KeyError("a bug")
+        return real(trainer, terms, lr_factor)
+
+    with patch.object(Trainer, "update", update):
+        return train(mesh, values)
+
+
+def train_slowly(mesh, values, seconds):
+    """Tokenizing and saving each keep the other ranks waiting."""
+
+    def slow(work):
+        return lambda *arguments: (time.sleep(seconds), work(*arguments))[1]
+
+    with (
+        patch.object(dataset, "tokenize", slow(dataset.tokenize)),
+        patch.object(checkpoints.Checkpoints, "_commit", slow(checkpoints.Checkpoints._commit)),
+    ):
+        return train(mesh, values)
+
+
+def ring_attention(mesh, cases):
+    """The output and the gradients for each `(forest, inputs, push, window)`, with the stripes put together."""
+    ring, results = Ring(torch.distributed.group.WORLD), []
+    tiles.TILE["cpu"] = 3
+    for forest, inputs, push, window in cases:
+        spare = -len(forest) % mesh.size
+        *own, own_push = (
+            torch.nn.functional.pad(tensor, (0, 0, 0, spare))[:, :, mesh.rank :: mesh.size].requires_grad_()
+            for tensor in (*inputs, push)
+        )
+        output = ring.lay_out(forest, torch.device("cpu")).row.attend(Call(None, *own, 0.7, 0.0, window))
+        output = output.transpose(1, 2)
+        stripes = mesh.gather([output.detach(), *torch.autograd.grad(output, own, own_push)])
+        results.append(
+            [torch.stack(parts, 3).flatten(2, 3)[:, :, : len(forest)] for parts in zip(*stripes, strict=True)]
+        )
+    return results
+
+
+def ring_dropout(mesh, forest):
+    """The change in a sum of outputs along a random direction: by the gradient, and by finite differences."""
+    attend = Ring(torch.distributed.group.WORLD).lay_out(forest, torch.device("cpu")).row.attend
+    tiles.TILE["cpu"] = 3
+    torch.manual_seed(mesh.rank)
+    inputs, direction = torch.randn(2, 3, 1, 2, len(forest) // mesh.size, 4, dtype=torch.float64)
+
+    def total(inputs):
+        torch.manual_seed(mesh.rank)
+        return attend(Call(None, *inputs, None, 0.4, None)).sin().sum()
+
+    (gradient,) = torch.autograd.grad(total(inputs.requires_grad_()), inputs)
+    difference = (total(inputs + 1e-6 * direction) - total(inputs - 1e-6 * direction)) / 2e-6
+    return sum(mesh.gather((gradient * direction).sum().item())), sum(mesh.gather(difference.item()))
+
+
+def local_share(mesh, values):
+    """The share of the weights and the optimizer's state that this rank holds after a step."""
+    trainer = tiny.trainer(values, mesh)
+    trainer.step(1)
+    trainer.evaluate()
+    networks, optimizers = trainer.runner.networks.values(), trainer.optimizers.values()
+    tensors = [weight for network in networks for weight in network.parameters()]
+    tensors += [state["exp_avg"] for optimizer in optimizers for state in optimizer.state().values()]
+    return sum(tensor.to_local().numel() for tensor in tensors) / sum(tensor.numel() for tensor in tensors)
