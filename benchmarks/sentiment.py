@@ -42,7 +42,7 @@ def config(data: Path, output: Path, coef: float) -> dict:
             "train": prompts(data / "sst2/stsa.binary.train"),
             "eval": prompts(data / "sst2/stsa.binary.dev")[:HELD_OUT_PROMPTS],
         },
-        "train": {"steps": 100, "batch_size": 32, "lr": 1e-4, "eval_every": 20},
+        "train": {"steps": 60, "batch_size": 32, "lr": 1e-4, "eval_every": 20},
         "rollout": {"max_new_tokens": 16},
         "rewards": [{"model": JUDGE, "label": "positive"}],
         "ppo": {"kl_coef": 0.01, "minibatches": 2, "critic_lr": 4e-5},

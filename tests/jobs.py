@@ -87,7 +87,7 @@ def train_slowly(mesh, values, seconds):
 
 
 def ring_attention(mesh, cases):
-    """The output and the gradients for each `(forest, inputs, push, window)`, with the stripes put together."""
+    """The output and gradients for each `(forest, inputs, push, window)`, with the stripes joined."""
     ring, results = Ring(torch.distributed.group.WORLD), []
     tiles.TILE["cpu"] = 3
     for forest, inputs, push, window in cases:

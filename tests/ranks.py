@@ -1,4 +1,4 @@
-"""Jobs on several ranks. The processes are forked from one that has done the imports, so they start at once."""
+"""Jobs on several ranks. They are forked from a process that has done the imports, so start at once."""
 
 import multiprocessing
 import os

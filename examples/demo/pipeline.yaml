@@ -16,14 +16,15 @@ stages:
     task: reward
     model: {name: "stage:sft"}
     data: {train: pairs.jsonl, eval: 0.2}
-    train: {epochs: 1, lr: 2e-5}
+    train: {epochs: 2, lr: 1e-4}
 
   ppo:
     task: ppo
     model: {name: "stage:sft"}
     data: {train: prompts.jsonl, eval: held_out.jsonl}
-    train: {steps: 12, batch_size: 16, lr: 1e-5}
+    train: {steps: 14, batch_size: 16, lr: 4e-5}
     rollout: {max_new_tokens: 28}
     rewards:
       - {model: "stage:reward"}
-    ptx: {data: corpus.txt, coef: 0.1, batch_size: 1}
+    ppo: {kl_coef: 0.05, critic_lr: 1e-5}
+    ptx: {data: corpus.txt, coef: 0.05, batch_size: 1}

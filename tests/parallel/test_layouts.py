@@ -20,7 +20,7 @@ LAYOUTS = {
 
 
 def assert_equals_one_process(values, size, layout, machines=1):
-    # Adam moves a weight by the whole rate even if its gradient is rounding noise, so the rate is a usual one.
+    # Adam moves a weight by the whole rate even if its gradient is rounding noise, so the rate is low.
     values = tiny.merged(values, {"train": {"lr": 1e-4}})
     found, found_samples = ranks.run(size, jobs.two_steps, tiny.merged(values, layout), machines=machines)
     expected, samples = jobs.two_steps(Mesh(), values)
