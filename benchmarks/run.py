@@ -1,4 +1,4 @@
-"""Time Ringwood beside TRL, back to back, and print seconds, ratio and peak memory.
+"""Time Ringwood beside its peers, back to back, and print seconds, ratio and peak memory.
 
 docs/speed.md gives the method, and the public sources of the data.
 """
@@ -45,11 +45,11 @@ def measure(script: str, job: dict, env: dict[str, str]) -> Timing:
 
 def measure_peer(job: dict, peer: Peer) -> Timing:
     release = Path(sys.prefix, "peers", f"trl-{peer.release}")
-    if not release.exists():
+    if peer.release and not release.exists():
         install = ["pip", "install", "-q", "--no-deps", "--target", release, f"trl=={peer.release}"]
         subprocess.run([sys.executable, "-m", *install], check=True)
     env = {"PYTHONPATH": str(release), "THP_MEM_ALLOC_ENABLE": str(int(peer.huge_pages))}
-    return measure("with_trl.py", {**job, "micro_batch": peer.micro_batch}, env)
+    return measure("with_peer.py", {**job, "micro_batch": peer.micro_batch}, env)
 
 
 def save_scorer(model: str, folder: str) -> None:
@@ -87,28 +87,31 @@ def tune(job: dict, micro_batches: list[int]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="holds dolly/train.jsonl and hh-rlhf/pairs.jsonl.gz")
+    parser.add_argument("data", type=Path, help="the folder of public data")
     parser.add_argument("--tasks", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--steps", type=int, default=2)
+    parser.add_argument("--model", help="instead of the workload's own")
+    parser.add_argument("--steps", type=int, help="instead of the workload's own")
     parser.add_argument("--start", type=int, default=0, help="the first record to use")
     parser.add_argument("--repeats", type=int, default=1, help="pairs of runs; the median is shown")
     parser.add_argument(
-        "--tune", nargs="+", type=int, metavar="N", help="time only TRL, at these micro-batches"
+        "--tune", nargs="+", type=int, metavar="N", help="time only the peer, at these micro-batches"
     )
     args = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as scorer:
-        save_scorer(args.model, scorer)
         for task in args.tasks:
-            batch_size = WORKLOADS[task].batch_size
+            workload = WORKLOADS[task]
+            model, steps = args.model or workload.model, args.steps or workload.steps
+            if task in ("reward", "ppo"):
+                save_scorer(model, scorer)
             job = {
                 "task": task,
-                "model": args.model,
+                "model": model,
                 "scorer": scorer,
-                "steps": args.steps,
-                "batch_size": batch_size,
-                "records": records(task, args.data, args.start, args.steps * batch_size),
+                "steps": steps,
+                "batch_size": workload.batch_size,
+                "max_length": workload.max_length,
+                "records": records(task, args.data, args.start, steps * workload.batch_size),
             }
             if args.tune:
                 tune(job, args.tune)

@@ -1,10 +1,10 @@
-"""One timed run of Ringwood, on its defaults. `run.py` starts it, as it does `with_trl.py`."""
+"""One timed run of Ringwood, on its defaults. `run.py` starts it, as it does `with_peer.py`."""
 
 import json
 import sys
 from pathlib import Path
 
-from workloads import LR, MAX_LENGTH, NEW_TOKENS
+from workloads import LR, NEW_TOKENS
 
 import ringwood
 
@@ -15,7 +15,7 @@ def main():
         "task": job["task"],
         "output": job["output"],
         "model": {"name": job["scorer"] if job["task"] == "reward" else job["model"]},
-        "data": {"train": job["records"], "max_length": MAX_LENGTH},
+        "data": {"train": job["records"], "max_length": job["max_length"]},
         "train": {"steps": job["steps"], "batch_size": job["batch_size"], "lr": LR, "device": "cpu"},
     }
     if job["task"] == "ppo":

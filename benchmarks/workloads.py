@@ -7,38 +7,49 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-MAX_LENGTH = 1024
 NEW_TOKENS = 64
 LR = 1e-5
 
 
+DECODER = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
 @dataclass(frozen=True)
 class Peer:
-    release: str
+    release: str | None
+    """Of TRL. None is transformers' Trainer, with records grouped by length."""
     micro_batch: int
     huge_pages: bool = True
 
     def __str__(self) -> str:
-        pages = ", huge pages" if self.huge_pages else ""
-        return f"TRL {self.release}, micro-batch {self.micro_batch}{pages}"
+        name = f"TRL {self.release}" if self.release else "Trainer"
+        return f"{name}, micro-batch {self.micro_batch}{', huge pages' * self.huge_pages}"
 
 
 @dataclass(frozen=True)
 class Workload:
     batch_size: int
     tuned: Peer
-    releases: tuple[str, ...] = ("1.12.0", "1.21.0")
+    releases: tuple[str | None, ...] = ("1.12.0", "1.21.0")
+    model: str = DECODER
+    steps: int = 2
+    max_length: int = 1024
 
 
 WORKLOADS = {
     "sft": Workload(16, Peer("1.12.0", 1)),
     "reward": Workload(8, Peer("1.21.0", 1)),
-    "ppo": Workload(16, Peer("1.12.0", 4), releases=("1.12.0",)),  # The last release with PPO.
+    "ppo": Workload(16, Peer("1.12.0", 4), ("1.12.0",)),  # The last release with PPO.
+    "mlm": Workload(16, Peer(None, 2), (None,), "google-bert/bert-base-uncased", max_length=512),
 }
 
 
 def records(task: str, data: Path, start: int, count: int) -> list[dict]:
-    """Records in TRL's conversational shapes, which Ringwood also reads."""
+    """Records in the peer's shapes, which Ringwood also reads."""
+    if task == "mlm":
+        with open(data / "wikitext-2/wiki.valid.raw", encoding="utf-8") as lines:
+            paragraphs = (line.strip() for line in lines if line.strip()[:1] not in ("", "="))
+            return [{"text": text} for text in islice(paragraphs, start, start + count)]
     if task == "sft":
         with open(data / "dolly/train.jsonl", encoding="utf-8") as lines:
             return [instruction(json.loads(line)) for line in islice(lines, start, start + count)]

@@ -20,7 +20,9 @@ def _own_environment(tmp_path_factory):
     os.environ |= {
         "HF_HUB_OFFLINE": "1",
         "OMP_NUM_THREADS": "1",
-        "PYTHONPATH": str(Path(__file__).parent),
+        "PYTHONPATH": os.pathsep.join(
+            filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
+        ),
         "XDG_CACHE_HOME": str(tmp_path_factory.mktemp("cache")),
     }
 

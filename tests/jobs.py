@@ -10,7 +10,7 @@ import tiny
 import torch
 
 from ringwood.config.stages import load_stages
-from ringwood.data import dataset
+from ringwood.data import store
 from ringwood.forest import tiles
 from ringwood.forest.interface import Call
 from ringwood.parallel.ring import Ring
@@ -80,7 +80,7 @@ def train_slowly(mesh, values, seconds):
         return lambda *arguments: (time.sleep(seconds), work(*arguments))[1]
 
     with (
-        patch.object(dataset, "tokenize", slow(dataset.tokenize)),
+        patch.object(store, "tokenize", slow(store.tokenize)),
         patch.object(checkpoints.Checkpoints, "_commit", slow(checkpoints.Checkpoints._commit)),
     ):
         return train(mesh, values)

@@ -1,11 +1,13 @@
 import json
 import subprocess
 import sys
+from typing import get_args
 
 import pytest
 import tiny
 
 from ringwood import cli
+from ringwood.config.schema import Task
 from ringwood.config.stages import load_stages
 
 
@@ -42,7 +44,7 @@ def test_a_mistake_exits_2_and_divergence_1(command, settings, tmp_path):
     assert command("train", *settings, "train.lr=1e6", "train.steps=60", "train.weight_decay=0.1")[0] == 1
 
 
-@pytest.mark.parametrize("task", ["sft", "reward", "ppo"])
+@pytest.mark.parametrize("task", get_args(Task))
 def test_init_prints_a_config_for_the_task(command, tmp_path, task):
     (tmp_path / "config.yaml").write_text(command("init", task)[1])
     assert list(load_stages(tmp_path / "config.yaml")) == [task]

@@ -20,6 +20,7 @@ CHATML = (
 )
 SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
 GROUPED = SIZES | {"intermediate_size": 48, "num_key_value_heads": 2, "max_position_embeddings": 256}
+ENCODER = SIZES | {"intermediate_size": 48, "max_position_embeddings": 256}
 ARCHITECTURES = {
     "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 4, "n_positions": 256},
     "opt": SIZES | {"ffn_dim": 48, "word_embed_proj_dim": 32, "max_position_embeddings": 256},
@@ -29,8 +30,14 @@ ARCHITECTURES = {
     "bloom": {"hidden_size": 32, "n_layer": 2, "n_head": 4},
     "gemma2": GROUPED | {"head_dim": 8},
     "granite": GROUPED | {"logits_scaling": 3.0},
-    "bert": SIZES | {"intermediate_size": 48, "max_position_embeddings": 256},
+    "bert": ENCODER,
+    "roberta": ENCODER | {"type_vocab_size": 1},
+    "distilbert": {"dim": 32, "n_layers": 2, "n_heads": 4, "hidden_dim": 48, "max_position_embeddings": 256},
+    "modernbert": ENCODER | {"local_attention": 6, "cls_token_id": 2, "sep_token_id": 3},
+    "mpnet": ENCODER,
 }
+ENCODERS = ["bert", "roberta", "distilbert", "modernbert", "mpnet"]  # The last has attention of its own.
+EAGER = {"attn_implementation": "eager"}
 FAMILIES = ["gpt2", "opt", "llama", "qwen3", "mistral", "bloom"]
 
 
@@ -63,6 +70,15 @@ def prompts(count, seed=0):
 def documents(count, seed=0):
     rng = random.Random(seed)
     return [{"text": sentence(rng, 3, 30)} for _ in range(count)]
+
+
+def stories(count, seed=0):
+    """Documents of several sentences, with words of several pieces."""
+    rng = random.Random(seed)
+    return [
+        {"text": " ".join(f"{sentence(rng)} {rng.choice(WORDS)}ish." for _ in range(rng.randint(1, 4)))}
+        for _ in range(count)
+    ]
 
 
 def vowels(completions, **columns):
@@ -109,7 +125,9 @@ class Zoo:
     def __init__(self, folder):
         self.folder = folder
 
-    def __call__(self, architecture="llama", vocabulary="chatml", *, labels=None, **settings):
+    def __call__(self, architecture="llama", vocabulary=None, *, labels=None, **settings):
+        is_encoder = architecture in ENCODERS
+        vocabulary = vocabulary or ("bert" if is_encoder else "chatml")
         folder = self.folder / "-".join(map(str, [architecture, vocabulary, labels, *settings.values()]))
         if not folder.exists():
             words = tokenizer(vocabulary)
@@ -118,7 +136,7 @@ class Zoo:
             spread = {"init_std" if architecture == "opt" else "initializer_range": 0.2}
             values = ARCHITECTURES[architecture] | ids | spread | {"vocab_size": len(words)} | settings
             config = transformers.AutoConfig.for_model(architecture, **values)
-            auto = transformers.AutoModelForCausalLM
+            auto = transformers.AutoModelForMaskedLM if is_encoder else transformers.AutoModelForCausalLM
             if labels:
                 config.num_labels, auto = labels, transformers.AutoModelForSequenceClassification
             torch.manual_seed(labels or 0)
@@ -129,7 +147,7 @@ class Zoo:
 
 def settings(task, zoo, output, **changes):
     """A config that trains in a moment. A change to a block is merged into it."""
-    records = {"sft": chats, "reward": pairs, "ppo": prompts}[task](7)
+    records = {"mlm": stories, "lm": documents, "sft": chats, "reward": pairs, "ppo": prompts}[task](7)
     values = {
         "task": task,
         "output": str(output),
@@ -137,6 +155,8 @@ def settings(task, zoo, output, **changes):
         "data": {"train": records},
         "train": {"steps": 2, "batch_size": 4, "lr": 1e-3, "device": "cpu"},
     }
+    if task == "mlm":
+        values["model"] = {"name": zoo("bert"), "dropout": 0.0}
     if task == "ppo":
         values |= {"rollout": {"max_new_tokens": 6}, "rewards": [{"function": "tiny:vowels"}]}
     return merged(values, changes)
@@ -144,6 +164,9 @@ def settings(task, zoo, output, **changes):
 
 # Every kind of run. Each must pass the layout test and the resume test.
 VARIANTS = {
+    "mlm": lambda zoo: ("mlm", {"model": {"name": zoo("modernbert")}}),
+    "mlm with order": lambda zoo: ("mlm", {"mlm": {"sentence_order": True}, "data": {"max_length": 64}}),
+    "lm": lambda zoo: ("lm", {"data": {"max_length": 20}}),
     "sft": lambda zoo: ("sft", {"model": {"name": zoo("mistral")}, "ptx": {"data": documents(5)}}),
     "reward": lambda zoo: ("reward", {}),
     "ppo": lambda zoo: (
@@ -219,9 +242,9 @@ def log_probs(model, tokens):
 
 
 def plain(folder, **options):
-    return transformers.AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager", **options)
+    return transformers.AutoModelForCausalLM.from_pretrained(folder, **EAGER | options)
 
 
 def plain_scorer(folder, **options):
     auto = transformers.AutoModelForSequenceClassification
-    return auto.from_pretrained(folder, attn_implementation="eager", **options)
+    return auto.from_pretrained(folder, **EAGER | options)

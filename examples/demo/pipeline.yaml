@@ -27,4 +27,4 @@ stages:
     rewards:
       - {model: "stage:reward"}
     ppo: {kl_coef: 0.05, critic_lr: 1e-5}
-    ptx: {data: corpus.txt, coef: 0.05, batch_size: 1}
+    ptx: {data: {train: corpus.txt, max_length: 48}, coef: 0.05, batch_size: 1}

@@ -58,6 +58,19 @@ def check(
     return _on_every_rank(partial(_check, _select(load_stages(config, overrides), stage)), nproc)
 
 
+def prepare(
+    config: ConfigLike = None, overrides: Sequence[str] = (), *, stage: str | None = None
+) -> list[str]:
+    """Tokenize the data into the cache, on all cores, and summarize them. The same call again resumes."""
+    return _on_every_rank(partial(_prepare, _select(load_stages(config, overrides), stage)), 1)
+
+
+def _prepare(stages: dict[str, Config], mesh: "Mesh") -> list[str]:
+    from ringwood.training import pipeline
+
+    return pipeline.prepare(stages, mesh)
+
+
 def _train(stages: dict[str, Config], restart: bool, mesh: "Mesh") -> dict[str, dict[str, float]]:
     from ringwood.training import pipeline
 

@@ -54,6 +54,12 @@ def check(arguments: Arguments = None, nproc: Processes = 1, stage: Stage = None
 
 
 @app.command()
+def prepare(arguments: Arguments = None, stage: Stage = None) -> None:
+    """Tokenize the data into the cache, on CPUs. The same command again resumes."""
+    _print_result("\n".join(api.prepare(*_config_and_overrides(arguments), stage=stage)))
+
+
+@app.command()
 def init(task: Annotated[str, typer.Argument(help=", ".join(get_args(Task)))]) -> None:
     """Print a commented config for a task."""
     if task not in get_args(Task):

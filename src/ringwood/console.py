@@ -1,6 +1,10 @@
 """Notices and progress go to stderr, so that stdout holds only results."""
 
+import time
+
 from rich.console import Console
+
+SECONDS_BETWEEN_LINES = 15
 
 # Users' text is printed as it is: nothing in it is read as markup.
 console = Console(stderr=True, markup=False, highlight=False, emoji=False)
@@ -26,3 +30,15 @@ def printable(text: str, limit: int) -> str:
     if len(text) > limit:
         text = f"{text[: limit // 2]} [...] {text[-limit // 2 :]}"
     return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+
+
+class Heartbeat:
+    """A line now and then, from work that may be long."""
+
+    def __init__(self, last: float | None = None) -> None:
+        self.last = time.monotonic() if last is None else last
+
+    def say(self, message: str) -> None:
+        if time.monotonic() - self.last > SECONDS_BETWEEN_LINES:
+            say(message)
+            self.last = time.monotonic()

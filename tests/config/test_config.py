@@ -62,7 +62,7 @@ def test_mistakes_name_their_place(load, more, message):
 
 def test_yaml_is_read_as_people_mean_it(load):
     config = load("\ufeff" + (SFT + "train: {lr: 1e-4}\n").replace("\n", "\r\n"), "data.system=no: #1")["sft"]
-    assert (config.lr, config.data.system) == (1e-4, "no: #1")
+    assert (config.train.lr, config.data.system) == (1e-4, "no: #1")
     values = {"a": "no", "b": "007", "c": "1e-5", "d": 1e-5}
     assert yaml_text.parse("{a: no, b: 007, c: '1e-5', d: 1e-5}", "") == values
     assert yaml_text.parse(yaml_text.dump(values), "") == values
@@ -83,7 +83,7 @@ def test_overrides_alone_a_mapping_and_the_typed_object_agree():
 
 def test_stages_share_the_keys_that_apply_to_them(load, tmp_path):
     first, judge, last = load(STAGES, "train.lr=3e-4", "stages.last.train.lr=5e-4").values()
-    assert [(c.train.steps, c.train.epochs, c.lr) for c in (first, judge, last)] == [
+    assert [(c.train.steps, c.train.epochs, c.train.lr) for c in (first, judge, last)] == [
         (None, 2, 3e-4),
         (5, None, 3e-4),
         (5, None, 5e-4),

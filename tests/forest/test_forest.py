@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional as F
 
-from ringwood.forest import attention, packing
+from ringwood.forest import attention, packing, row
 from ringwood.forest.batch import Branch, Forest
 from ringwood.forest.interface import Call
 
@@ -66,3 +66,19 @@ def test_shares_differ_by_at_most_the_dearest_item(costs, parts):
     assert sorted(index for indices in shares for index in indices) == list(range(len(costs)))
     totals = [sum(costs[index] for index in indices) for indices in shares]
     assert max(totals) - min(totals) <= max(costs, default=0)
+
+
+@pytest.mark.parametrize("causal", [True, False])
+@pytest.mark.parametrize("long", [512, 4], ids=["dense", "tiled"])
+def test_attention_with_a_vanishing_dropout_equals_attention_without(causal, long, monkeypatch):
+    monkeypatch.setattr(row, "LONG", long)
+    sequences = [range(start, start + length) for start, length in enumerate([3, 150, 7, 140, 1, 7])]
+    forest = Forest.of(list(map(Branch.read_at_end, sequences)), causal=causal)
+    inputs = [torch.randn(1, heads, len(forest), 4) for heads in (4, 2, 2)]
+    everything = torch.arange(len(forest))
+    for window in (None, 5):
+        mask = forest.sees(everything, everything, window)
+        expected = torch.nn.functional.scaled_dot_product_attention(*inputs, mask, enable_gqa=True)
+        for rate in (0.0, 1e-9):
+            found = row.whole(forest, torch.device("cpu")).row.attend(Call(None, *inputs, None, rate, window))
+            torch.testing.assert_close(found, expected.transpose(1, 2))

@@ -50,8 +50,8 @@ def test_log_probs_and_gradients_equal_transformers(zoo, family, recompute):
 @pytest.mark.parametrize("family", [*tiny.FAMILIES, "bert"])
 def test_a_score_is_the_same_alone_and_among_others(zoo, family):
     """Fault 8."""
-    network = source(zoo(family, labels=1)).scorer(torch.float32, trained=True).train()
-    reference = tiny.plain_scorer(zoo(family, labels=1))
+    network = source(zoo(family, "chatml", labels=1)).scorer(torch.float32, trained=True).train()
+    reference = tiny.plain_scorer(zoo(family, "chatml", labels=1))
 
     found = network(Forest.of(list(map(Branch.read_at_end, sequences()))))
     expected = torch.cat([reference(torch.tensor(tokens)[None]).logits for tokens in sequences()])

@@ -31,6 +31,8 @@ def test_a_step_equals_a_direct_padded_one(config, zoo, family, passes, minibatc
         )
     )
     objective, wide = trainer.objective, {"dtype": torch.float64}
+    if family != "bloom":  # Eager attention takes its softmax in float32, whose rounding Adam scales up.
+        wide["attn_implementation"] = "sdpa"
     models = tiny.plain(policy, **wide), tiny.plain(policy, **wide), tiny.plain_scorer(scorer, **wide)
     # A policy that has left its reference, so that the KL penalty counts.
     for moved in (objective.model.model, models[0]):

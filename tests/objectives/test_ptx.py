@@ -16,10 +16,11 @@ def direct_loss(folder, model, texts):
 @pytest.mark.parametrize("task", ["sft", "ppo"])
 def test_each_step_sees_the_next_rows_and_the_set_wraps(config, zoo, task):
     """Fault 1."""
-    ptx = {"data": [{"text": text} for text in TEXTS], "batch_size": 2}
-    trainer = tiny.trainer(config(task, ptx=ptx, train={"steps": 3, "lr": 0, "shuffle": False}))
+    ptx = {"data": [{"prompt": "a", "completion": f" {text}"} for text in TEXTS], "batch_size": 2}
+    train = {"steps": 3, "lr": 0, "shuffle": False}
+    trainer = tiny.trainer(config(task, model={"chat_template": "verbatim"}, ptx=ptx, train=train))
     for step, rows in enumerate([(0, 1), (2, 0), (1, 2)], 1):
-        expected = direct_loss(zoo(), tiny.plain(zoo()), [TEXTS[row] for row in rows])
+        expected = direct_loss(zoo(), tiny.plain(zoo()), [f"a {TEXTS[row]}" for row in rows])
         assert trainer.step(step)["ptx_loss"] == pytest.approx(expected.item(), abs=1e-5)
 
 

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import jobs
 import psutil
@@ -21,6 +22,7 @@ import ringwood
 from ringwood import InputError, RunError
 from ringwood.config import yaml_text
 
+ROOT = Path(__file__).parents[2]
 RINGWOOD = [sys.executable, "-m", "ringwood"]
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
 
@@ -141,3 +143,22 @@ def test_two_launchers_on_two_machines_match_one_process(config, tmp_path, two_m
     assert json.loads(out)["metrics"]["loss"] == pytest.approx(alone.metrics["loss"], abs=1e-5)
     weights = (load_file(folder / "model/model.safetensors") for folder in (tmp_path / "run", alone.folder))
     torch.testing.assert_close(*weights, atol=1e-5, rtol=0)
+
+
+def test_the_documented_bert_command_learns_and_matches_one_process(tmp_path):
+    """Fault 20. The command is the README's, run in a copy of the repository's examples."""
+    command = "torchrun --nproc_per_node=4 -m ringwood train examples/bert_synthetic.yaml"
+    assert command in (ROOT / "README.md").read_text()
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    subprocess.run(command.split(), cwd=tmp_path, env=os.environ | {"PATH": path}, check=True, timeout=300)
+
+    alone = ringwood.train(
+        ROOT / "examples/bert_synthetic.yaml", ["parallel.sequence=1", f"output={tmp_path}/1"]
+    )
+    found, expected = (
+        [line["loss"] for line in tiny.read_lines(folder / "metrics.jsonl")[1:]]
+        for folder in (tmp_path / "runs/bert_synthetic", alone.folder)
+    )
+    assert found == pytest.approx(expected, abs=1e-4)
+    assert found[-1] < found[0] - 1

@@ -4,12 +4,15 @@ import os
 from pathlib import Path
 from typing import Any
 
+from ringwood.config.schema import SYNTHETIC
+
 Keys = tuple[Any, ...]
 
 STAGE_PREFIX = "stage:"
 DATA_PATHS = {f"{block}.{key}" for block in ("data", "ptx.data") for key in ("train", "eval", "cache")}
 PATHS = {"output", "ptx.data", *DATA_PATHS}
 MODELS = {"model.name", "model.tokenizer", "rewards.model", "ppo.critic"}
+KEYWORDS = dict.fromkeys(["ptx.data", *DATA_PATHS], SYNTHETIC) | {"model.tokenizer": "train"}
 
 
 def setting_name(keys: Keys) -> str:
@@ -33,9 +36,11 @@ def anchor(value: Any, base: Path, keys: Keys = ()) -> Any:
 
 def _anchor_text(text: str, name: str, base: Path) -> str:
     absolute = os.path.abspath(base / os.path.expanduser(text))
+    if text == KEYWORDS.get(name):
+        return text
     if name in MODELS:
         is_folder = os.path.isdir(absolute) or text.startswith((".", "~")) or text.count("/") > 1
-        return absolute if is_folder else text
+        return absolute if is_folder or text.endswith(".txt") else text
     is_file = (name == "model.chat_template" and text.endswith(".jinja")) or (
         name == "rewards.function" and ".py:" in text
     )

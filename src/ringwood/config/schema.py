@@ -19,7 +19,9 @@ from pydantic import (
     model_validator,
 )
 
-Task = Literal["sft", "reward", "ppo"]
+from ringwood.config.defaults import train_defaults
+
+Task = Literal["mlm", "lm", "sft", "reward", "ppo"]
 Role = Literal[
     "messages", "prompt", "completion", "chosen", "rejected", "instruction", "input", "output",
     "history", "system", "tools", "text",
@@ -27,11 +29,13 @@ Role = Literal[
 
 # The blocks that only some tasks read.
 TASKS_OF_BLOCK: dict[str, tuple[Task, ...]] = {
+    "mlm": ("mlm",),
     "rollout": ("ppo",),
     "rewards": ("ppo",),
     "ppo": ("ppo",),
     "ptx": ("sft", "ppo"),
 }
+SYNTHETIC = "synthetic"
 SECONDS_IN = {"s": 1, "m": 60, "h": 3600}
 
 
@@ -86,15 +90,21 @@ class Block(BaseModel):
             raise ValueError(f"give exactly one of `{first}` and `{second}`")
 
 
+def _given(block: Any) -> Any:
+    return block.model_dump(exclude_unset=True) if isinstance(block, Block) else block
+
+
 class ModelConfig(Block):
     name: Name | None = None
     """A hub name, a folder, or `stage:NAME` for an earlier stage's result."""
     architecture: str | None = None
     """Instead of `name`: a transformers model type, such as `llama`, to train from scratch."""
     tokenizer: Name | None = None
-    """A hub name or folder. Needed with `architecture`; otherwise the model's own."""
+    """A hub name, a folder, a WordPiece `vocab.txt`, or `train` to learn one from the corpus.
+    By default the model's own."""
     settings: dict[str, Any] = {}
-    """The architecture's own config keys, such as `hidden_size`."""
+    """The architecture's own config keys, such as `hidden_size`.
+    Raising `max_position_embeddings` extends a pretrained model."""
     dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
     """Overrides every dropout of the model. `reward` and `ppo` always train without dropout."""
     revision: str | None = None
@@ -109,25 +119,28 @@ class ModelConfig(Block):
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
         self._exactly_one("name", "architecture")
-        if self.architecture and not self.tokenizer:
-            raise ValueError("a model from scratch needs `tokenizer`, a hub name or folder")
+        if self.name and self.tokenizer == "train":
+            raise ValueError("a pretrained model cannot take a new tokenizer; use `architecture` for `name`")
         return self
 
 
 class DataConfig(Block):
     train: Source
-    """A file, folder or glob, a list of them, or a list of records."""
+    """A file, folder or glob, a list of them, a list of records, or `synthetic`."""
+    weights: list[PositiveFloat] | None = None
+    """For a mix: each entry of `train`'s share of the examples. By default all count by their size."""
     eval: Annotated[list[Any] | float, PlainValidator(_source_or_share)] | None = None
     """The same, or a share of `train` to hold out."""
     max_length: Annotated[int, Field(ge=2)] | None = None
-    """Tokens in a whole sequence, answer included. By default 1024, or the model's limit if lower."""
+    """Tokens in a whole sequence, answer included.
+    By default 1024 (512 for `mlm`), or the model's limit if lower."""
     overlong: Literal["truncate", "drop", "error"] = "truncate"
     """What to do with a longer record. Whatever is cut or dropped is reported."""
     columns: dict[Role, str] = {}
     """Role -> your column's name, such as `{prompt: query}`."""
     system: str | None = None
     """A system message for the chats that have none."""
-    format: Literal["json", "jsonl", "text"] | None = None
+    format: Literal["json", "jsonl", "parquet", "text"] | None = None
     """By default from the file's extension."""
     encoding: str = "utf-8"
     """The files' text encoding."""
@@ -143,6 +156,12 @@ class DataConfig(Block):
             raise ValueError(f"`{name}` is not a text encoding; try utf-8, utf-16 or cp1252") from None
         return name
 
+    @model_validator(mode="after")
+    def _has_a_weight_for_each_entry(self) -> Self:
+        if self.weights and (len(self.weights) != len(self.train) or not isinstance(self.train[0], str)):
+            raise ValueError("give one of `weights` for each file, folder or glob in `train`")
+        return self
+
 
 class TrainConfig(Block):
     steps: PositiveInt | None = None
@@ -150,13 +169,13 @@ class TrainConfig(Block):
     epochs: PositiveFloat | None = None
     """Instead of `steps`: passes over the data. One epoch if neither is given."""
     batch_size: PositiveInt = 16
-    """Records a step, over all processes."""
-    lr: NonNegativeFloat | None = None
-    """AdamW's peak rate. By default 2e-5 for `sft`, 1e-5 for `reward`, 3e-6 for `ppo`, 5e-4 from scratch."""
+    """Records a step, over all processes: windows for `lm`, passages for `mlm`, prompts for `ppo`."""
+    lr: NonNegativeFloat = 2e-5
+    """AdamW's peak rate. This and the next three have defaults for each task, in the table above."""
     warmup: NonNegativeFloat = 0
     """Steps of linear warm-up or, below 1, their share of the run."""
-    schedule: Literal["constant", "linear", "cosine"] | None = None
-    """The rate after warm-up. By default `constant` for `ppo`, else `linear`."""
+    schedule: Literal["constant", "linear", "cosine"] = "linear"
+    """The rate after warm-up."""
     weight_decay: NonNegativeFloat = 0.0
     """Applies to matrices, not to biases and norms."""
     clip: NonNegativeFloat | None = 1.0
@@ -197,6 +216,15 @@ class ParallelConfig(Block):
     """Divide weights, gradients and optimizer state among all processes (`full`), or each machine's."""
     offload: bool = False
     """On a GPU, keep weights, gradients and optimizer state in the CPU's memory."""
+
+
+class MLMConfig(Block):
+    mask: Annotated[float, Field(gt=0, le=1)] = 0.15
+    """The share of pieces to predict."""
+    span: PositiveInt = 3
+    """The most words in a masked span. A span of n words has odds of 1/n."""
+    sentence_order: bool = False
+    """Cut each passage in two, swap half of the pairs, and train a head to tell which."""
 
 
 class RolloutConfig(Block):
@@ -282,7 +310,7 @@ class Config(Block):
     """One run."""
 
     task: Task
-    """`sft`, `reward` or `ppo`."""
+    """`mlm`, `lm`, `sft`, `reward` or `ppo`."""
     output: Name
     """The run's folder."""
     seed: NonNegativeInt = 0
@@ -291,13 +319,30 @@ class Config(Block):
     data: DataConfig
     train: TrainConfig = TrainConfig()
     parallel: ParallelConfig = ParallelConfig()
+    mlm: MLMConfig = MLMConfig()
     rollout: RolloutConfig = RolloutConfig()
     rewards: list[RewardConfig] = []
     ppo: PPOConfig = PPOConfig()
     ptx: PtxConfig | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_the_tasks_defaults(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        model, train = (_given(values.get(block, {})) for block in ("model", "train"))
+        if not (isinstance(model, dict) and isinstance(train, dict)):
+            return values
+        return values | {"train": train_defaults(str(values.get("task")), model.get("architecture")) | train}
+
     @model_validator(mode="after")
     def _fits_the_task(self) -> Self:
+        if self.model.architecture and not self.model.tokenizer and self.data.train != [SYNTHETIC]:
+            raise ValueError(
+                "a model from scratch needs `model.tokenizer`: a hub name, a folder, a vocab.txt or `train`"
+            )
+        if self.model.tokenizer == "train" and self.task not in ("mlm", "lm"):
+            raise ValueError("`model.tokenizer: train` needs a corpus, so it goes with mlm and lm")
         for block in TASKS_OF_BLOCK:
             if not applies(block, self.task) and getattr(self, block) != Config.model_fields[block].default:
                 raise ValueError(f"`{block}` does not apply to the task `{self.task}`; remove it")
@@ -306,13 +351,3 @@ class Config(Block):
         if self.ppo.minibatches > self.train.batch_size * self.rollout.samples:
             raise ValueError("`ppo.minibatches` is more than the answers in a step; lower it")
         return self
-
-    @property
-    def lr(self) -> float:
-        if self.train.lr is not None:
-            return self.train.lr
-        return 5e-4 if self.model.architecture else {"sft": 2e-5, "reward": 1e-5, "ppo": 3e-6}[self.task]
-
-    @property
-    def schedule(self) -> str:
-        return self.train.schedule or ("constant" if self.task == "ppo" else "linear")

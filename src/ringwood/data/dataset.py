@@ -1,22 +1,19 @@
 """A `data` block's examples, and which of them each step takes."""
 
 import math
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
-from typing import Any
+from functools import lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ringwood.config.schema import Config, DataConfig
+from ringwood.data.examples import Example, Examples, Indices
 from ringwood.data.files import Source
-from ringwood.data.messages import BadRecord
-from ringwood.data.readers import Example, Reader
-from ringwood.data.store import Examples, open_examples, tokenize
 from ringwood.errors import InputError
-from ringwood.parallel.mesh import Mesh
 from ringwood.randomness import stream
+
+Read = Callable[[Source], Examples]
 
 
 def sources(block: str, settings: DataConfig) -> dict[str, Source]:
@@ -28,12 +25,34 @@ def sources(block: str, settings: DataConfig) -> dict[str, Source]:
     }
 
 
-def is_continuation(settings: DataConfig, reader: type[Reader[Any]]) -> bool:
-    """Whether the data are bare prompts to continue, to judge by the first record."""
-    for record in sources("data", settings)["train"].records(paragraphs=reader.paragraphs):
-        with suppress(BadRecord):  # It is reported, with the others, when the file is read.
-            return reader.continues(reader.parse(record, settings))
-    return False
+@dataclass(frozen=True)
+class Order:
+    """Each epoch's rows. An ingredient of a mix goes round its own rows, at the pace that its weight sets."""
+
+    block: str
+    seed: int
+    shuffle: bool
+    sizes: tuple[int, ...]
+    weights: tuple[float, ...]
+
+    @lru_cache(maxsize=4)  # noqa: B019 (an Order is a few numbers, so keeping one alive costs nothing)
+    def epoch(self, epoch: int) -> Indices:
+        total = sum(self.sizes)
+        ends = np.round(np.cumsum(self.weights) / sum(self.weights) * total).astype(int)
+        counts, offsets = np.diff(ends, prepend=0), np.cumsum([0, *self.sizes])
+        rows = [offsets[part] + self._rounds(part, epoch * count, count) for part, count in enumerate(counts)]
+        # Spread evenly, so that any stretch of the epoch has the mix's proportions.
+        moments = np.concatenate([(np.arange(count) + 0.5) / max(count, 1) for count in counts])
+        return np.concatenate(rows)[np.argsort(moments, kind="stable")]
+
+    def _rounds(self, part: int, start: int, count: int) -> Indices:
+        size = self.sizes[part]
+        rounds = [self._round(part, turn) for turn in range(start // size, math.ceil((start + count) / size))]
+        return np.concatenate([np.zeros(0, np.int64), *rounds])[start % size :][:count]
+
+    def _round(self, part: int, turn: int) -> Indices:
+        random = stream(f"{self.block} order" + f" of part {part}" * bool(part), self.seed, turn)
+        return random.permutation(self.sizes[part]) if self.shuffle else np.arange(self.sizes[part])
 
 
 @dataclass(frozen=True)
@@ -41,23 +60,20 @@ class Dataset:
     block: str
     train: Examples
     held_out: Examples | None
-    seed: int
-    shuffle: bool
+    order: Order
 
     @classmethod
-    def load(cls, block: str, reader: Reader[Any], config: Config, mesh: Mesh) -> "Dataset":
-        parts = {}
-        for part, source in sources(block, reader.settings).items():
-            parts[part] = open_examples(mesh.once_on_each_machine(partial(tokenize, source, reader)))
-        train, held_out = parts["train"], parts.get("eval")
-        if isinstance(share := reader.settings.eval, float):
-            if len(train) < 2:
-                raise InputError(f"`{block}.eval`: one example cannot be split. Add data, or remove the key.")
-            count = min(max(round(share * len(train)), 1), len(train) - 1)
-            order = stream(f"{block} split", config.seed).permutation(len(train))
-            held_out = replace(train.subset(np.sort(order[:count])), notes=[])
-            train = train.subset(np.sort(order[count:]))
-        return cls(block, train, held_out, config.seed, config.train.shuffle)
+    def load(cls, block: str, settings: DataConfig, read: Read, config: Config) -> "Dataset":
+        given = sources(block, settings)
+        entries = [[item] for item in settings.train] if settings.weights else [settings.train]
+        parts = [read(replace(given["train"], items=items)) for items in entries]
+        held_out = read(given["eval"]) if "eval" in given else None
+        if isinstance(share := settings.eval, float):
+            splits = [_split(part, share, block, config.seed) for part in parts]
+            parts, held_out = [kept for kept, _ in splits], Examples.joined([held for _, held in splits])
+        weights = tuple(settings.weights or [1])
+        order = Order(block, config.seed, config.train.shuffle, tuple(map(len, parts)), weights)
+        return cls(block, Examples.joined(parts), held_out, order)
 
     @property
     def columns(self) -> list[str]:
@@ -69,17 +85,17 @@ class Dataset:
     def batch(self, step: int, size: int) -> list[Example]:
         """The examples of a step, counted from 1. An epoch's last step takes what is left."""
         epoch, index = divmod(step - 1, self.steps_in_epoch(size))
-        return [self.train[row] for row in self._order(epoch)[index * size : (index + 1) * size]]
+        return [self.train[row] for row in self.order.epoch(epoch)[index * size : (index + 1) * size]]
 
     def endless_batch(self, step: int, size: int) -> list[Example]:
         """Always `size` examples: the next epoch starts where the last one ends."""
         places = (divmod(place, len(self.train)) for place in range((step - 1) * size, step * size))
-        return [self.train[self._order(epoch)[index]] for epoch, index in places]
-
-    def _order(self, epoch: int) -> NDArray[np.int64]:
-        return _order(self.block, self.seed, epoch, len(self.train), self.shuffle)
+        return [self.train[self.order.epoch(epoch)[index]] for epoch, index in places]
 
 
-@lru_cache(maxsize=4)
-def _order(block: str, seed: int, epoch: int, count: int, shuffle: bool) -> NDArray[np.int64]:
-    return stream(f"{block} order", seed, epoch).permutation(count) if shuffle else np.arange(count)
+def _split(examples: Examples, share: float, block: str, seed: int) -> tuple[Examples, Examples]:
+    if len(examples) < 2:
+        raise InputError(f"`{block}.eval`: one example cannot be split. Add data, or remove the key.")
+    count = min(max(round(share * len(examples)), 1), len(examples) - 1)
+    order = stream(f"{block} split", seed).permutation(len(examples))
+    return examples.subset(np.sort(order[count:])), replace(examples.subset(np.sort(order[:count])), notes=[])

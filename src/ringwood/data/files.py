@@ -11,11 +11,21 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from ringwood.config.schema import DataConfig
-from ringwood.errors import InputError, first_line
-from ringwood.hashing import digest, digest_files
+import pyarrow as pa
+from pyarrow import parquet
 
-FORMAT_OF = {".json": "json", ".jsonl": "jsonl", ".ndjson": "jsonl", ".txt": "text", ".raw": "text"}
+from ringwood.config.schema import SYNTHETIC, DataConfig
+from ringwood.data import cache
+from ringwood.errors import InputError, first_line
+from ringwood.hashing import digest
+
+FORMAT_OF = {
+    ".json": "json", ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet",
+    ".txt": "text", ".raw": "text", ".tokens": "text", ".md": "text",
+}  # fmt: skip
+MEGATRON = (".idx", ".bin")
+# A run of lines is given out in pieces of about this many characters, so that its size does not matter.
+PIECE = 2**16
 BETWEEN_VALUES = re.compile(r"[\s,]*")
 
 
@@ -23,6 +33,8 @@ BETWEEN_VALUES = re.compile(r"[\s,]*")
 class Record:
     place: str
     value: Any
+    continues: bool = False
+    """It is the next piece of the same run of lines."""
 
 
 @dataclass(frozen=True)
@@ -37,16 +49,37 @@ class Source:
     def in_memory(self) -> bool:
         return not isinstance(self.items[0], str)
 
+    @property
+    def is_synthetic(self) -> bool:
+        return self.items == [SYNTHETIC]
+
+    @property
+    def has_megatron_files(self) -> bool:
+        return not self.in_memory and any(path.suffix in MEGATRON for path in self.files())
+
     def files(self) -> list[Path]:
-        return [path for pattern in self.items for path in self._expand(pattern)]
+        """Both files of a Megatron pair, whichever way the pair is named."""
+        found = [path for pattern in self.items for path in self._expand(pattern)]
+        pairs = dict.fromkeys(
+            path.with_suffix(end) for path in found if path.suffix in MEGATRON for end in MEGATRON
+        )
+        if missing := [path for path in pairs if not path.exists()]:
+            raise InputError(
+                f"`{self.key}`: Megatron data are a .bin and an .idx, and {missing[0]} is missing."
+            )
+        return [path for path in found if path not in pairs] + list(pairs)
 
     def digest(self) -> str:
-        if self.in_memory:
+        if self.in_memory or self.is_synthetic:
             return digest(self.items)
         try:
-            return digest_files(self.files())
+            return digest([cache.content(path, self.settings) for path in self.files()])
         except OSError as error:
             raise InputError(f"`{self.key}`: cannot read {error.filename}: {error.strerror}.") from None
+
+    def identity(self) -> list[Any]:
+        """The content, and the names by which messages refer to it."""
+        return [self.digest(), self.key if self.in_memory else self.files()]
 
     def records(self, *, paragraphs: bool = False) -> Iterator[Record]:
         """Plain text gives a string for each line or, with `paragraphs`, for each run of lines."""
@@ -54,16 +87,26 @@ class Source:
             yield from (Record(f"{self.key}, record {n}", value) for n, value in enumerate(self.items, 1))
             return
         for path in self.files():
-            read = {"json": _json, "jsonl": _json_lines, "text": _paragraphs if paragraphs else _text_lines}
-            for line, value in read[self._format(path)](path, self._lines(path)):
-                yield Record(f"{path}, line {line}", value)
+            match self._format(path):
+                case "parquet":
+                    yield from _parquet(path)
+                case "text" if paragraphs:
+                    yield from _paragraphs(path, self._lines(path))
+                case kind:
+                    read = {"json": _json, "jsonl": _json_lines, "text": _text_lines}[kind]
+                    yield from (
+                        Record(f"{path}, line {n}", value) for n, value in read(path, self._lines(path))
+                    )
 
     def _expand(self, pattern: str) -> list[Path]:
         path = Path(pattern)
+        if pattern == SYNTHETIC:
+            raise InputError(f"`{self.key}`: `synthetic` stands alone, and serves mlm, lm and ptx.")
         if path.is_dir():
             found = sorted(file for file in path.rglob("*") if _is_content(file.relative_to(path)))
         else:
-            found = [path] if path.exists() else sorted(map(Path, glob.glob(pattern, recursive=True)))
+            named = [name for name in (path, *(Path(pattern + end) for end in MEGATRON)) if name.exists()]
+            found = named[:1] or sorted(map(Path, glob.glob(pattern, recursive=True)))
         if files := [file for file in found if file.is_file()]:
             return files
         raise InputError(
@@ -74,9 +117,10 @@ class Source:
         suffix = Path(path.name.lower().removesuffix(".gz")).suffix
         if known := self.settings.format or FORMAT_OF.get(suffix):
             return known
+        kinds = dict.fromkeys(FORMAT_OF.values())
         raise InputError(
             f"{path}: not a known kind of file. Ringwood reads {', '.join(FORMAT_OF)}, also gzipped. "
-            f"If it is one of those, set `{self._setting('format')}` to json, jsonl or text."
+            f"If it is one of those, set `{self.setting('format')}` to {', '.join(kinds)}."
         )
 
     def _lines(self, path: Path) -> Iterator[tuple[int, str]]:
@@ -91,12 +135,12 @@ class Source:
                 number += error.object[: error.start].count(b"\n")
             raise InputError(
                 f"{path}, line {number + 1}: not {self.settings.encoding} text. Save the file as UTF-8, "
-                f"or set `{self._setting('encoding')}`, such as cp1252 or utf-16."
+                f"or set `{self.setting('encoding')}`, such as cp1252 or utf-16."
             ) from None
         except (OSError, EOFError, zlib.error) as error:
             raise InputError(f"{path}: cannot be read past line {number}: {first_line(error)}.") from None
 
-    def _setting(self, name: str) -> str:
+    def setting(self, name: str) -> str:
         return f"{self.key.rpartition('.')[0]}.{name}"
 
 
@@ -113,11 +157,27 @@ def _text_lines(path: Path, lines: Lines) -> Lines:
     return ((number, line.removesuffix("\n")) for number, line in lines if line.strip())
 
 
-def _paragraphs(path: Path, lines: Lines) -> Lines:
-    for is_blank, run in groupby(lines, key=lambda line: not line[1].strip()):
+def _paragraphs(path: Path, lines: Lines) -> Iterator[Record]:
+    for is_blank, run in groupby(lines, key=lambda line: line[1].isspace()):
         if not is_blank:
-            numbers, texts = zip(*run, strict=True)
-            yield numbers[0], "".join(texts).removesuffix("\n")
+            first, line = next(run)
+            place, texts, size, continues = f"{path}, line {first}", [line], len(line), False
+            for _, line in run:
+                if size > PIECE:
+                    yield Record(place, "".join(texts), continues)
+                    texts, size, continues = [], 0, True
+                texts.append(line)
+                size += len(line)
+            yield Record(place, "".join(texts).removesuffix("\n"), continues)
+
+
+def _parquet(path: Path) -> Iterator[Record]:
+    try:
+        batches = parquet.ParquetFile(path).iter_batches(batch_size=256)
+        rows = (row for batch in batches for row in batch.to_pylist())
+        yield from (Record(f"{path}, row {number}", row) for number, row in enumerate(rows, 1))
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"{path}: cannot be read as Parquet: {first_line(error)}") from None
 
 
 def _json_lines(path: Path, lines: Lines) -> Iterator[tuple[int, Any]]:

@@ -2,17 +2,19 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, Generic, TypeVar
+
+from transformers import PreTrainedTokenizerBase
 
 from ringwood.config.schema import DataConfig
 from ringwood.data import messages, shapes
+from ringwood.data.examples import Example
 from ringwood.data.files import Record
 from ringwood.data.messages import BadRecord
 from ringwood.data.rendering import Renderer
 from ringwood.data.shapes import Chat, Fields
-from ringwood.data.templates import start_tokens
 
 Parsed = TypeVar("Parsed")
 Note = Callable[[str], None]
@@ -20,23 +22,10 @@ Note = Callable[[str], None]
 
 
 @dataclass(frozen=True)
-class Example:
-    tokens: Sequence[Any]
-    """One or more sequences of token ids."""
-    trained: Sequence[Any] = ()
-    """For language modelling, a flag on each token."""
-    details: str = ""
-    """For a prompt, what the rewards need to know of it, as JSON."""
-
-
-@dataclass(frozen=True)
 class Reader(ABC, Generic[Parsed]):
-    renderer: Renderer
     settings: DataConfig
     limit: int
     """The most tokens in a sequence."""
-
-    paragraphs: ClassVar[bool] = False
 
     @staticmethod
     @abstractmethod
@@ -46,10 +35,9 @@ class Reader(ABC, Generic[Parsed]):
     @abstractmethod
     def encode(self, parsed: Parsed, note: Note) -> list[Example]: ...
 
-    @staticmethod
     @abstractmethod
-    def continues(parsed: Parsed) -> bool:
-        """Whether the record is a bare prompt string, and no chat."""
+    def identity(self) -> Any:
+        """All that the examples depend on, besides the records, the settings and the limit."""
 
     def _fit(
         self, example: Example, cut: Callable[[], Example | None], loss: str, note: Note
@@ -70,7 +58,27 @@ class Reader(ABC, Generic[Parsed]):
         return [kept] if kept else []
 
 
-class Answers(Reader[Chat]):
+@dataclass(frozen=True)
+class ChatReader(Reader[Parsed]):
+    renderer: Renderer
+
+    @staticmethod
+    @abstractmethod
+    def continues(parsed: Parsed) -> bool:
+        """Whether the record is a bare prompt string, and no chat."""
+
+    def identity(self) -> Any:
+        return tokenizer_identity(self.renderer.tokenizer)
+
+
+def tokenizer_identity(tokenizer: PreTrainedTokenizerBase) -> Any:
+    vocabulary = (
+        tokenizer.backend_tokenizer.to_str() if tokenizer.is_fast else sorted(tokenizer.get_vocab().items())
+    )
+    return [vocabulary, tokenizer.chat_template, tokenizer.special_tokens_map]
+
+
+class Answers(ChatReader[Chat]):
     """Chats whose answers are trained."""
 
     @staticmethod
@@ -99,7 +107,7 @@ class Answers(Reader[Chat]):
         return self._fit(whole, cut, "no answer starts within them", note)
 
 
-class Rankings(Reader[list[Chat]]):
+class Rankings(ChatReader[list[Chat]]):
     """A prompt's answers, best first."""
 
     @staticmethod
@@ -138,7 +146,7 @@ class Prompt:
         return cls(Chat(**details["chat"]), details["columns"], details["place"])
 
 
-class Prompts(Reader[Prompt]):
+class Prompts(ChatReader[Prompt]):
     """Prompts to answer. Here `limit` is what is left of `max_length` after the longest answer."""
 
     @staticmethod
@@ -166,40 +174,6 @@ class Prompts(Reader[Prompt]):
         # A cut prompt would lose its question or the cue to answer, so it is dropped.
         example = Example([self.renderer.prompt(chat)], details=details)
         return self._fit(example, lambda: None, "no room is left for `rollout.max_new_tokens`", note)
-
-
-class Corpus(Reader[str | Chat]):
-    """Documents, all of whose tokens are trained; or chats, as for SFT."""
-
-    paragraphs = True
-
-    @staticmethod
-    def parse(record: Record, settings: DataConfig) -> str | Chat:
-        if isinstance(record.value, str):
-            return messages.text(record.value, "text")
-        fields = Fields(record.value, settings)
-        role = fields.first(*shapes.CHAT_FIELDS, "completion", "output", "text")
-        if role is None:
-            raise fields.unknown_shape(f"{{text}}, {shapes.SFT_SHAPES}")
-        return fields.text("text") if role == "text" else shapes.sft(fields)
-
-    @staticmethod
-    def continues(parsed: str | Chat) -> bool:
-        return isinstance(parsed, str) or parsed.continues
-
-    def encode(self, parsed: str | Chat, note: Note) -> list[Example]:
-        if isinstance(parsed, Chat):
-            return Answers(self.renderer, self.settings, self.limit).encode(parsed, note)
-        tokenizer = self.renderer.tokenizer
-        words = tokenizer(parsed, add_special_tokens=False, verbose=False)["input_ids"]
-        if not words:
-            note("dropped: no text")
-            return []
-        end = self.renderer.end_token if tokenizer.eos_token_id is None else tokenizer.eos_token_id
-        ids = [*start_tokens(tokenizer), *words, end]
-        # Windows overlap by a token, because a window's first token is read but not predicted.
-        windows = [ids[start : start + self.limit] for start in range(0, len(ids) - 1, self.limit - 1)]
-        return [Example([window], [[False] + [True] * (len(window) - 1)]) for window in windows]
 
 
 def _is_empty(message: messages.Message) -> bool:

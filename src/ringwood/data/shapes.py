@@ -96,6 +96,17 @@ def sft(fields: Fields) -> Chat:
     return chat
 
 
+def is_chat(record: Any, settings: DataConfig) -> bool:
+    """Whether the record is in an SFT shape, and not a document."""
+    try:
+        return Fields(record, settings).first(*CHAT_FIELDS, "completion", "output", "text") not in (
+            None,
+            "text",
+        )
+    except BadRecord:
+        return False
+
+
 def ranking(fields: Fields) -> list[Chat]:
     """The same prompt with each of its answers, best first."""
     if fields.first("chosen", "rejected"):

@@ -1,26 +1,22 @@
 """The token store: a source's examples in a cached, memory-mapped Arrow file."""
 
 import json
-import os
-import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import transformers
-from numpy.typing import NDArray
 
+from ringwood.data import cache
+from ringwood.data.examples import Example, Examples
 from ringwood.data.files import Source
 from ringwood.data.messages import BadRecord
-from ringwood.data.readers import Example, Reader
+from ringwood.data.readers import Reader
 from ringwood.errors import InputError
-from ringwood.hashing import digest, digest_files
+from ringwood.parallel.mesh import Mesh
 
 SCHEMA = pa.schema(
     {
@@ -34,36 +30,17 @@ EXAMPLES_IN_A_WRITE = 1024
 PLACES_SHOWN = 3
 
 
-@dataclass(frozen=True)
-class Examples:
-    table: pa.Table
-    indices: NDArray[np.int64]
-    notes: list[str]
-    """The source's oddities, and what was cut or dropped."""
-    columns: list[str]
-    """Every field that some record has."""
+class Table:
+    def __init__(self, path: Path) -> None:
+        self.table = pa.ipc.open_file(pa.memory_map(str(path))).read_all()
+        self.lengths = self.table["length"].to_numpy()
 
-    def __len__(self) -> int:
-        return len(self.indices)
-
-    def __getitem__(self, index: int) -> Example:
-        row = int(self.indices[index])
+    def __getitem__(self, row: int) -> Example:
         tokens, trained = (
             [sequence.values.to_numpy(zero_copy_only=False) for sequence in self.table[column][row]]
             for column in ("tokens", "trained")
         )
         return Example(tokens, trained, self.table["details"][row].as_py())
-
-    def first(self, count: int | None) -> list[Example]:
-        return [self[index] for index in range(len(self))[:count]]
-
-    @property
-    def lengths(self) -> NDArray[np.int32]:
-        """Each example's longest sequence."""
-        return self.table["length"].to_numpy()[self.indices]
-
-    def subset(self, indices: NDArray[np.int64]) -> "Examples":
-        return replace(self, indices=self.indices[indices])
 
 
 class Tally:
@@ -86,51 +63,26 @@ class Tally:
         ]
 
 
+def load(source: Source, reader: Reader[Any], mesh: Mesh) -> Examples:
+    entry = mesh.once_on_each_machine(partial(tokenize, source, reader))
+    return Examples.of(Table(entry / "examples.arrow"), **json.loads((entry / "about.json").read_text()))
+
+
 def tokenize(source: Source, reader: Reader[Any]) -> Path:
     """The cache entry for this source, made if it is not there."""
-    cache = Path(
-        source.settings.cache or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "ringwood")
+
+    def make(folder: Path) -> None:
+        columns = _check_records(source, reader)
+        notes = _write(source, reader, folder / "examples.arrow")
+        (folder / "about.json").write_text(json.dumps({"notes": notes, "columns": columns}))
+
+    entry = cache.entry(
+        source.settings,
+        source.identity(),
+        source.settings.model_dump(exclude={"train", "eval", "weights", "cache"}),
+        [type(reader).__name__, reader.limit, reader.identity()],
     )
-    entry = cache / _key(source, reader)
-    if entry.exists():
-        return entry
-    columns = _check_records(source, reader)
-    try:
-        cache.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=cache, prefix=".partial-") as scratch:
-            draft = Path(scratch, "entry")
-            draft.mkdir()
-            notes = _write(source, reader, draft / "examples.arrow")
-            (draft / "about.json").write_text(json.dumps({"notes": notes, "columns": columns}))
-            draft.rename(entry)
-    except OSError as error:
-        if not entry.exists():  # Otherwise another run made the same entry first.
-            raise InputError(
-                f"cannot write tokens to {cache}: {error}. Set `data.cache` to another folder."
-            ) from None
-    return entry
-
-
-def open_examples(entry: Path) -> Examples:
-    table = pa.ipc.open_file(pa.memory_map(str(entry / "examples.arrow"))).read_all()
-    return Examples(table, np.arange(len(table)), **json.loads((entry / "about.json").read_text()))
-
-
-def _key(source: Source, reader: Reader[Any]) -> str:
-    """Everything that an entry depends on, this package's own code included."""
-    tokenizer = reader.renderer.tokenizer
-    vocabulary = (
-        tokenizer.backend_tokenizer.to_str() if tokenizer.is_fast else sorted(tokenizer.get_vocab().items())
-    )
-    return digest(
-        [
-            [source.digest(), source.key if source.in_memory else source.files()],
-            source.settings.model_dump(exclude={"train", "eval", "cache"}),
-            [type(reader).__name__, reader.limit],
-            [vocabulary, tokenizer.chat_template, tokenizer.special_tokens_map],
-            [transformers.__version__, digest_files(sorted(Path(__file__).parent.glob("*.py")))],
-        ]
-    )
+    return cache.made(entry, make)
 
 
 def _check_records(source: Source, reader: Reader[Any]) -> list[str]:
@@ -138,7 +90,7 @@ def _check_records(source: Source, reader: Reader[Any]) -> list[str]:
     columns: dict[str, None] = {}
     problems: list[str] = []
     bad = 0
-    for record in source.records(paragraphs=reader.paragraphs):
+    for record in source.records():
         try:
             reader.parse(record, source.settings)
         except BadRecord as error:
@@ -171,7 +123,7 @@ def _write(source: Source, reader: Reader[Any], path: Path) -> list[str]:
 
 
 def _encode(source: Source, reader: Reader[Any], tally: Tally) -> Iterator[Example]:
-    for record in source.records(paragraphs=reader.paragraphs):
+    for record in source.records():
         try:
             yield from reader.encode(reader.parse(record, source.settings), partial(tally.add, record.place))
         except BadRecord as error:

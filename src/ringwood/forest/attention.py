@@ -1,4 +1,4 @@
-"""Attention over a forest, as a few dense blocks that torch's fused kernels can take."""
+"""A decoder's attention over a forest, as a few dense blocks that torch's fused kernels can take."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ringwood.forest.batch import Forest
+from ringwood.forest.dense import dense_attention
 from ringwood.forest.interface import Call
 
 # Runs of tokens that fit in this many rows share a call: its overhead outweighs the masked-out work.
@@ -71,14 +72,5 @@ def _spans(forest: Forest) -> Iterator[tuple[int, int]]:
 
 def _attend(call: Call, block: Block, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     inert = len(block.keys) - block.size if block.mask is None else 0
-    output = F.scaled_dot_product_attention(
-        (F.pad(query, (0, 0, 0, 0, inert, 0)) if inert else query).transpose(1, 2),
-        key.transpose(1, 2),
-        value.transpose(1, 2),
-        attn_mask=block.mask,
-        is_causal=block.mask is None,
-        dropout_p=call.dropout,
-        scale=call.scale,
-        enable_gqa=query.shape[2] != key.shape[2],
-    )
-    return output.transpose(1, 2)[:, inert:]
+    query = F.pad(query, (0, 0, 0, 0, inert, 0)) if inert else query
+    return dense_attention(call, query, key, value, block.mask, causal=block.mask is None)[:, inert:]

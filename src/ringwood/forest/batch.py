@@ -27,6 +27,8 @@ class Branch:
     tokens: Ids
     rows: Ids
     labels: Ids
+    second: int | None = None
+    """Where the second text of a pair starts."""
 
     @classmethod
     def predicting(cls, tokens: ArrayLike, trained: ArrayLike) -> Self:
@@ -46,6 +48,10 @@ class Branch:
         return cls(tokens, np.array([len(tokens) - 1]), np.zeros(1, np.int64))
 
     @property
+    def types(self) -> Ids:
+        return (np.arange(len(self.tokens)) >= (self.second or len(self.tokens))).astype(np.int64)
+
+    @property
     def key(self) -> bytes:
         """Sorting by it puts the branches that share a prefix side by side."""
         return self.tokens.tobytes()
@@ -62,6 +68,7 @@ class Forest:
     branches: tuple[Branch, ...]
     tokens: torch.Tensor
     positions: torch.Tensor
+    types: torch.Tensor
     ends: torch.Tensor
     """One past the last token that descends from each token."""
     rows: torch.Tensor
@@ -75,7 +82,9 @@ class Forest:
     def of(cls, branches: Sequence[Branch], *, merge: bool = True, causal: bool = True) -> Self:
         nothing = np.zeros(0, np.int64)
         paths = [nothing] * len(branches)
-        tokens, positions, ends = np.zeros((3, sum(len(branch.tokens) for branch in branches)), np.int64)
+        tokens, positions, types, ends = np.zeros(
+            (4, sum(len(branch.tokens) for branch in branches)), np.int64
+        )
         size, path = 0, nothing
         for index in sorted(range(len(branches)), key=lambda index: branches[index].key):
             own = branches[index].tokens
@@ -83,12 +92,14 @@ class Forest:
             path = paths[index] = np.concatenate([path[:shared], size + np.arange(len(own) - shared)])
             size += len(own) - shared
             tokens[path], positions[path], ends[path] = own, np.arange(len(own)), size
+            types[path] = branches[index].types
         rows = np.concatenate([path[branch.rows] for path, branch in zip(paths, branches, strict=True)])
         labels = np.concatenate([branch.labels for branch in branches])
         return cls(
             tuple(branches),
             tokens=torch.from_numpy(tokens[:size]),
             positions=torch.from_numpy(positions[:size]),
+            types=torch.from_numpy(types[:size]),
             ends=torch.from_numpy(ends[:size]),
             rows=torch.from_numpy(rows),
             labels=torch.from_numpy(labels),
@@ -102,8 +113,10 @@ class Forest:
     def padded(self, multiple: int) -> Self:
         """With inert tokens at the end, each of which sees only itself."""
         rows = torch.arange(len(self), len(self) + -len(self) % multiple)
-        tokens, positions = (F.pad(ids, (0, len(rows))) for ids in (self.tokens, self.positions))
-        return replace(self, tokens=tokens, positions=positions, ends=torch.cat([self.ends, rows + 1]))
+        inert = {
+            name: F.pad(getattr(self, name), (0, len(rows))) for name in ("tokens", "positions", "types")
+        }
+        return replace(self, ends=torch.cat([self.ends, rows + 1]), **inert)  # type: ignore[arg-type]
 
     def sees(self, queries: torch.Tensor, keys: torch.Tensor, window: int | None = None) -> torch.Tensor:
         """Whether each of these rows attends to each of those."""

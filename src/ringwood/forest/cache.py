@@ -1,6 +1,6 @@
 """The key-value cache for decoding: filled from a forest of prompts, then one token a row at a time."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from ringwood.forest.batch import Forest, Ids
 from ringwood.forest.interface import Attend, Call
+from ringwood.forest.packing import similar_lengths
 
 # What one more attention call costs, in cache slots read. It decides when to start a new bucket.
 CALL_COST = 256
@@ -61,7 +62,7 @@ class DecodingCache:
         self.device = device
         self.steps = 0
         self.buckets = []
-        for rows in _similar_lengths(lengths):
+        for rows in similar_lengths(lengths, CALL_COST):
             width = lengths[rows[0]]
             self.buckets.append(Bucket(rows, torch.tensor(width - self.lengths[rows], device=device), width))
 
@@ -121,16 +122,3 @@ class DecodingCache:
             outputs.append(bucket.attend(call, span, bucket.width + self.steps - 1))
             start = span.stop
         return torch.cat(outputs)[None]
-
-
-def _similar_lengths(lengths: Sequence[int]) -> Iterator[list[int]]:
-    """Group the rows, longest first, until a group's padding costs more than another call would."""
-    rows: list[int] = []
-    padding = 0
-    for row in sorted(range(len(lengths)), key=lambda row: -lengths[row]):
-        padding += lengths[rows[0]] - lengths[row] if rows else 0
-        if padding > CALL_COST:
-            yield rows
-            rows, padding = [], 0
-        rows.append(row)
-    yield rows

@@ -1,10 +1,11 @@
 """Dropout masks that can be drawn again from their seed, so that none has to be kept."""
 
 import math
+from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 LEVELS = 2**16
 
@@ -30,3 +31,18 @@ class Masks:
         levels = self.source.random_raw(math.ceil(like.numel() / 4)).view(np.uint16)[: like.numel()]
         kept = torch.from_numpy((levels >= self.threshold).view(np.uint8))
         return kept.view(like.shape).to(like.dtype).mul_(self.scale)
+
+
+def dropout(values: Tensor, rate: float) -> Tensor:
+    return values * Masks(new_seed(), rate, values.device).next(values)
+
+
+def quicken_dropout(model: nn.Module) -> None:
+    """Have a model's Dropout modules draw their masks here, which on a CPU is several times faster."""
+
+    def forward(module: nn.Dropout, values: Tensor) -> Tensor:
+        return dropout(values, module.p) if module.training else values
+
+    for module in model.modules():
+        if type(module) is nn.Dropout and module.p:
+            module.forward = partial(forward, module)  # type: ignore[method-assign]

@@ -12,7 +12,10 @@ from transformers import AttentionInterface
 NAME = "ringwood"
 
 # Keywords that models pass on to attention, and that do not change what it computes.
-HARMLESS = {"position_ids", "use_cache", "cache_position", "output_attentions", "output_router_logits"}
+HARMLESS = {
+    "position_ids", "use_cache", "cache_position", "output_attentions", "output_router_logits",
+    "deterministic",
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,10 @@ class Call:
     scale: float | None
     dropout: float
     window: int | None
+
+    @property
+    def factor(self) -> float:
+        return self.query.shape[-1] ** -0.5 if self.scale is None else self.scale
 
 
 class Attend(Protocol):

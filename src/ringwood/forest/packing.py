@@ -1,6 +1,6 @@
 """Sharing work among ranks, and cutting a rank's share into micro-batches."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -42,3 +42,16 @@ def pack(groups: Sequence[Group], indices: Sequence[int], limit: int, *, merge: 
         forests[-1].append(index)
         used, last = used + added, max(groups[index], key=lambda branch: branch.key)
     return forests
+
+
+def similar_lengths(lengths: Sequence[int], call_cost: int) -> Iterator[list[int]]:
+    """Group the rows, longest first, until a group's padding costs more than another call would."""
+    rows: list[int] = []
+    padding = 0
+    for row in sorted(range(len(lengths)), key=lambda row: -lengths[row]):
+        padding += lengths[rows[0]] - lengths[row] if rows else 0
+        if padding > call_cost:
+            yield rows
+            rows, padding = [], 0
+        rows.append(row)
+    yield rows

@@ -52,9 +52,8 @@ class TiledAttention:
         if call.window not in self.plans:
             owners = [(self.circle.rank - hop) % self.circle.size for hop in range(self.circle.size)]
             self.plans[call.window] = [list(self._tiles(owner, call.window)) for owner in owners]
-        scale = call.query.shape[-1] ** -0.5 if call.scale is None else call.scale
         # The heads that share a key are rows of one matrix: [key heads, tokens, group, head size].
-        query = call.query[0].unflatten(0, (call.key.shape[1], -1)).transpose(1, 2) * scale
+        query = call.query[0].unflatten(0, (call.key.shape[1], -1)).transpose(1, 2) * call.factor
         both = torch.cat([call.key.to(call.value.dtype), call.value])
         work = Work(self.plans[call.window], self.circle, call.dropout, new_seed() if call.dropout else 0)
         output = _Attention.apply(query.to(both.dtype).contiguous(), both.contiguous(), work)

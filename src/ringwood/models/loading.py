@@ -14,6 +14,7 @@ from transformers import (
     CONFIG_MAPPING,
     AutoConfig,
     AutoModelForCausalLM,
+    AutoModelForMaskedLM,
     AutoModelForSequenceClassification,
     AutoTokenizer,
     PreTrainedConfig,
@@ -24,10 +25,14 @@ from transformers import (
 from ringwood.config.schema import ModelConfig
 from ringwood.errors import InputError, did_you_mean
 from ringwood.models import proof
+from ringwood.models.masked import MaskedModel
 from ringwood.models.networks import LanguageModel, Scorer
+from ringwood.models.positions import extend, reserved_positions
+from ringwood.models.saving import load_heads
 from ringwood.randomness import torch_seed
 
 DROPOUT_KEY = re.compile(r"dropout|pdrop|layerdrop|drop_path")
+POSITIONS = "max_position_embeddings"
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,10 @@ class ModelSource:
     """The config key to name in errors."""
     settings: ModelConfig
     seed: int
+    own_tokenizer: PreTrainedTokenizerBase | None = None
+    """One that was made for this run, and not loaded by name."""
+    wanted_length: int | None = None
+    """A model from scratch gets at least this many positions."""
 
     @property
     def name(self) -> str:
@@ -45,6 +54,8 @@ class ModelSource:
 
     @cached_property
     def tokenizer(self) -> PreTrainedTokenizerBase:
+        if self.own_tokenizer is not None:
+            return self.own_tokenizer
         name = self.settings.tokenizer or self.name
         with self._loading(f"the tokenizer of {name}", name):
             tokenizer = AutoTokenizer.from_pretrained(name, **self._hub_options(name))
@@ -55,9 +66,13 @@ class ModelSource:
 
     @cached_property
     def max_length(self) -> int | None:
-        positions = getattr(self._config().get_text_config(), "max_position_embeddings", None)
-        # RoBERTa's table has two more positions than it can take tokens, which only its tokenizer knows.
-        return positions - 2 if positions == self.tokenizer.model_max_length + 2 else positions
+        config = self._config().get_text_config()
+        positions = getattr(config, POSITIONS, None)
+        return positions and positions - reserved_positions(config)
+
+    def positions_for(self, length: int) -> int:
+        """The `max_position_embeddings` that takes this many tokens."""
+        return length + reserved_positions(self._config().get_text_config())
 
     @cached_property
     def vocabulary_size(self) -> int:
@@ -74,6 +89,17 @@ class ModelSource:
             )
         network.plain_head = proof.has_plain_head(network)
         proof.prove(network)
+        return network
+
+    def masked_model(self, dtype: torch.dtype, *, order: bool) -> MaskedModel:
+        config = self._config()
+        model, missing = self._weights(AutoModelForMaskedLM, config, dtype)
+        self._refuse_missing(missing, "a masked language model")
+        network = MaskedModel(model, has_dropout=any(_dropouts(config).values()))
+        if order:
+            network.add_order_head()
+        load_heads(network, self.name)
+        proof.prove(network.eval())
         return network
 
     def scorer(self, dtype: torch.dtype, *, trained: bool) -> Scorer:
@@ -122,32 +148,48 @@ class ModelSource:
         if ids["pad_token_id"] in (ids["bos_token_id"], ids["eos_token_id"]):
             ids["pad_token_id"] = None  # A pad token's embedding starts at zero and is never trained.
         with self._loading(f"{self.name} with `model.settings`", self.name):
-            return AutoConfig.for_model(self.name, **{"vocab_size": len(self.tokenizer)} | ids | changes)
+            config = AutoConfig.for_model(self.name, **{"vocab_size": len(self.tokenizer)} | ids | changes)
+            key = config.attribute_map.get(POSITIONS, POSITIONS)
+            if self.wanted_length and hasattr(config, key) and key not in changes:
+                setattr(
+                    config, key, max(getattr(config, key), self.wanted_length + reserved_positions(config))
+                )
+            return config
 
     def _weights(
         self, auto: Any, config: PreTrainedConfig, dtype: torch.dtype
     ) -> tuple[PreTrainedModel, list[str]]:
         """The model, and the names of the weights that its files lack."""
         torch.manual_seed(torch_seed("new weights", self.seed))
+        missing: list[str] = []
         with self._loading(self.name, self.name):
             if self.settings.architecture:
-                model, missing = auto.from_config(config, dtype=torch.float32).to(dtype), []
+                model = auto.from_config(config, dtype=torch.float32).to(dtype)
             else:
-                model, report = auto.from_pretrained(
-                    self.name,
-                    config=config,
-                    dtype=dtype,
-                    output_loading_info=True,
-                    ignore_mismatched_sizes=True,
-                    **self._hub_options(self.name),
-                )
-                missing = sorted([*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])])
+                model, missing = self._pretrained(auto, config, dtype)
+                original = self._read_config({})
+                if missing and getattr(original, POSITIONS, None) != getattr(config, POSITIONS, None):
+                    missing = extend(model, self._pretrained(auto, original, dtype)[0], missing)
+                    self.tokenizer.model_max_length = self.max_length
         if len(self.tokenizer) > (rows := model.get_input_embeddings().num_embeddings):
             raise InputError(
                 f"`{self.key}`: the tokenizer has {len(self.tokenizer):,} tokens, but {self.name} "
                 f"embeds only {rows:,}. Use the model's own tokenizer."
             )
         return model, missing
+
+    def _pretrained(
+        self, auto: Any, config: PreTrainedConfig, dtype: torch.dtype
+    ) -> tuple[PreTrainedModel, list[str]]:
+        model, report = auto.from_pretrained(
+            self.name,
+            config=config,
+            dtype=dtype,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,
+            **self._hub_options(self.name),
+        )
+        return model, sorted([*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])])
 
     def _refuse_missing(self, missing: list[str], needed: str) -> None:
         if missing:

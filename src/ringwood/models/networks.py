@@ -1,7 +1,7 @@
 """The root modules. Each maps a forest to a value for each target: objectives see no layers or logits."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
@@ -15,6 +15,7 @@ from transformers import PreTrainedModel
 from ringwood.forest.batch import Branch, Forest
 from ringwood.forest.row import Part, Row, whole
 from ringwood.models.distribution import UNCHANGED, Distribution
+from ringwood.models.positions import first_position
 
 # The most logits that exist as temporaries at once.
 LOGITS_IN_A_CHUNK = 2**24
@@ -24,10 +25,16 @@ class Network(nn.Module):
     causal = True
     filler = Branch.read_at_end([0])
     """The least that the network can run on."""
+    logits_per_token = 0.0
+    """The share of tokens that are projected onto the vocabulary."""
 
     def __init__(self, model: PreTrainedModel, *, has_dropout: bool) -> None:
         super().__init__()
         self.model = model
+        self.heads = nn.ModuleDict()
+        """What we add to the model, and save beside it."""
+        self.first_position = first_position(model)
+        self.has_types = getattr(model.config, "type_vocab_size", 0) > 1
         self.has_dropout = has_dropout
         self.obstacle: str | None = "it has not been proved"
         """Why the model must run one sequence at a time; None once the flat row is proved right for it."""
@@ -60,8 +67,58 @@ class Network(nn.Module):
     def arithmetic(self) -> AbstractContextManager[Any]:
         return torch.autocast(self.device.type, torch.bfloat16) if self.autocast else nullcontext()
 
+    def add_head(self, name: str, head: nn.Module) -> None:
+        for layer in head.modules():
+            if isinstance(layer, nn.Linear):
+                nn.init.normal_(layer.weight, std=0.02)
+                nn.init.zeros_(layer.bias)
+        self.heads[name] = head.to(self.model.dtype)
+
+    def bytes_per_token(self, *, recompute: bool) -> int:
+        """A layer keeps about 32 values for each hidden unit, and the head three copies of the logits."""
+        config = self.model.config.get_text_config()
+        kept = 32 + config.num_hidden_layers if recompute else 32 * config.num_hidden_layers
+        values = kept * config.hidden_size + int(3 * self.logits_per_token * config.vocab_size)
+        return values * max(self.model.dtype.itemsize, 4)
+
+    def inputs(self, row: Row) -> dict[str, Any]:
+        """The model's keywords for a flat row."""
+        positions = row.positions + self.first_position if self.first_position else row.positions
+        inputs = {"input_ids": row.tokens[None], "position_ids": positions[None], "attend": row.attend}
+        if self.has_types and row.types is not None:
+            inputs["token_type_ids"] = row.types[None]
+        return inputs | {"use_cache": False}
+
+    def own_inputs(self, branches: Sequence[Branch]) -> dict[str, Any]:
+        """The model's keywords for sequences of one length, under its own attention."""
+        tokens = self.ids(np.stack([branch.tokens for branch in branches]))
+        inputs = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
+        if self.has_types:
+            inputs["token_type_ids"] = self.ids(np.stack([branch.types for branch in branches]))
+        return inputs
+
     def hidden(self, row: Row) -> Tensor:
-        return self.model.base_model(**row.inputs).last_hidden_state[0, row.targets]
+        return self.model.base_model(**self.inputs(row)).last_hidden_state[0, row.targets]
+
+    def outputs(self, row: Row) -> Tensor:
+        """All that the flat row is trusted with. It is proved equal to `own_outputs`."""
+        return self.hidden(row)
+
+    def own_outputs(self, branch: Branch) -> Tensor:
+        return self.model.base_model(**self.own_inputs([branch]))[0][0]
+
+    def over_vocabulary(
+        self, judge: Callable[[Tensor, Tensor], Tensor], hidden: Tensor, labels: Tensor
+    ) -> Tensor:
+        """`judge(logits, labels)`, a chunk of targets at a time."""
+        head = self.model.get_output_embeddings()
+
+        def project(hidden: Tensor, labels: Tensor) -> Tensor:
+            return judge(head(hidden), labels)
+
+        size = max(LOGITS_IN_A_CHUNK // head.weight.shape[0], 256)
+        chunks = zip(hidden.split(size), labels.split(size), strict=True)
+        return torch.cat([_recomputed(project, *c) if self.recomputes else project(*c) for c in chunks])
 
     def ids(self, values: Any) -> Tensor:
         return torch.as_tensor(values, dtype=torch.int64, device=self.device)
@@ -70,6 +127,7 @@ class Network(nn.Module):
 class LanguageModel(Network):
     """Gives each target's log-probability."""
 
+    logits_per_token = 1.0
     plain_head = False
     """Whether the logits are just the output layer of the last hidden state, with no scale or cap."""
 
@@ -78,7 +136,11 @@ class LanguageModel(Network):
             if not self.flat:
                 return torch.cat([self._alone(branch, distribution) for branch in forest.branches])
             part = self.lay_out(forest, self.device)
-            return part.collect(torch.cat(list(self._in_chunks(part, distribution))))
+            if not self.plain_head:
+                return part.collect(distribution.of_labels(self.logits(part.row), part.labels))
+            return part.collect(
+                self.over_vocabulary(distribution.of_labels, self.hidden(part.row), part.labels)
+            )
 
     @property
     def end_tokens(self) -> set[int]:
@@ -92,24 +154,18 @@ class LanguageModel(Network):
 
     def logits(self, row: Row) -> Tensor:
         with self.arithmetic():
-            return self.model(**row.inputs, logits_to_keep=row.targets).logits[0]
+            return self.model(**self.inputs(row), logits_to_keep=row.targets).logits[0]
 
-    def _in_chunks(self, part: Part, distribution: Distribution) -> Iterator[Tensor]:
-        if not self.plain_head:
-            yield distribution.of_labels(self.logits(part.row), part.labels)
-            return
-        head = self.model.get_output_embeddings()
+    def outputs(self, row: Row) -> Tensor:
+        return self.logits(row)
 
-        def project(hidden: Tensor, labels: Tensor) -> Tensor:
-            return distribution.of_labels(head(hidden), labels)
-
-        size = max(LOGITS_IN_A_CHUNK // head.weight.shape[0], 256)
-        for chunk in zip(self.hidden(part.row).split(size), part.labels.split(size), strict=True):
-            yield _recomputed(project, *chunk) if self.recomputes else project(*chunk)
+    def own_outputs(self, branch: Branch) -> Tensor:
+        return self.model(**self.own_inputs([branch]), use_cache=False).logits[0]
 
     def _alone(self, branch: Branch, distribution: Distribution) -> Tensor:
-        logits = self.model(input_ids=self.ids(branch.tokens)[None], use_cache=False).logits
-        return distribution.of_labels(logits[0, self.ids(branch.rows)], self.ids(branch.labels))
+        return distribution.of_labels(
+            self.own_outputs(branch)[self.ids(branch.rows)], self.ids(branch.labels)
+        )
 
 
 class Scorer(Network):
@@ -123,7 +179,9 @@ class Scorer(Network):
             return self._whole_sequences(forest)
         if not self.flat:
             with self.arithmetic():
-                hidden = torch.cat([self._alone(branch) for branch in forest.branches])
+                hidden = torch.cat(
+                    [self.own_outputs(branch)[self.ids(branch.rows)] for branch in forest.branches]
+                )
             return self._score(hidden)
         part = self.lay_out(forest, self.device)
         with self.arithmetic():
@@ -134,10 +192,6 @@ class Scorer(Network):
         # Outside autocast: a loss takes the difference of two scores, and bfloat16 would round it away.
         return _widened(self.model.score(hidden.to(self.model.score.weight.dtype)))
 
-    def _alone(self, branch: Branch) -> Tensor:
-        output = self.model.base_model(input_ids=self.ids(branch.tokens)[None], use_cache=False)
-        return output.last_hidden_state[0, self.ids(branch.rows)]
-
     def _whole_sequences(self, forest: Forest) -> Tensor:
         """Sequences of one length run together, which needs no padding."""
         of_length = defaultdict(list)
@@ -147,9 +201,8 @@ class Scorer(Network):
             of_length[len(branch.tokens), alone].append(index)
         scores: dict[int, Tensor] = {}
         for indices in of_length.values():
-            tokens = self.ids(np.stack([forest.branches[index].tokens for index in indices]))
             with self.arithmetic():
-                logits = self.model(input_ids=tokens, attention_mask=torch.ones_like(tokens)).logits
+                logits = self.model(**self.own_inputs([forest.branches[index] for index in indices])).logits
             scores.update(zip(indices, logits, strict=True))
         return _widened(torch.stack([scores[index] for index in range(len(scores))]))
 

@@ -1,6 +1,5 @@
 """Proof, as a model loads, that the flat row computes what the model itself does."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +11,7 @@ from ringwood.errors import first_line
 from ringwood.forest import interface
 from ringwood.forest.batch import Branch, Forest
 from ringwood.forest.interface import Call, UnsupportedAttention
-from ringwood.forest.row import Row, whole
+from ringwood.forest.row import whole
 from ringwood.models.networks import LanguageModel, Network, Scorer
 from ringwood.randomness import stream
 
@@ -25,7 +24,9 @@ def probe(network: Network) -> Forest:
     )
     stem, left, right, other = stream("probe").choice(vocabulary, (4, 3))
     sequences = [np.concatenate([stem, left]), np.concatenate([stem, right]), other]
-    return Forest.of([Branch(tokens, np.arange(len(tokens)), tokens) for tokens in sequences])
+    return Forest.of(
+        [Branch(tokens, np.arange(len(tokens)), tokens) for tokens in sequences], causal=network.causal
+    )
 
 
 @torch.no_grad()
@@ -59,11 +60,7 @@ def has_plain_score(network: Scorer) -> bool:
 def prove(network: Network) -> None:
     """Switch the model to our attention if that gives its own results. Otherwise record why not."""
     model, forest = network.model, probe(network)
-    flat: Callable[[Row], Tensor] = network.logits if isinstance(network, LanguageModel) else network.hidden
-    own_model = model if isinstance(network, LanguageModel) else model.base_model
-    expected = torch.cat(
-        [own_model(input_ids=network.ids(branch.tokens)[None])[0][0] for branch in forest.branches]
-    )
+    expected = torch.cat([network.own_outputs(branch) for branch in forest.branches])
 
     row, calls = whole(forest, network.device).row, []
 
@@ -74,8 +71,8 @@ def prove(network: Network) -> None:
     try:
         _check_config(model.config.get_text_config())
         model.set_attn_implementation(interface.NAME)
-        found = flat(replace(row, attend=attend))
-        _check_calls(calls, model.config.get_text_config())
+        found = network.outputs(replace(row, attend=attend))
+        _check_calls(calls, model.config.get_text_config(), network.causal)
         network.obstacle = None if _close(found, expected) else "the flat row changes its results"
     except UnsupportedAttention as error:
         network.obstacle = str(error)
@@ -96,11 +93,13 @@ def _check_config(config: PreTrainedConfig) -> None:
             raise UnsupportedAttention("its positions depend on the longest sequence in the row")
 
 
-def _check_calls(calls: list[Call], config: PreTrainedConfig) -> None:
+def _check_calls(calls: list[Call], config: PreTrainedConfig, causal: bool) -> None:
     layers = config.num_hidden_layers
     if len(calls) != layers or len({call.layer for call in calls}) != layers:
         raise UnsupportedAttention("it does not call transformers' attention interface once in each layer")
     window = getattr(config, "sliding_window", None) or None
+    if window and not causal:
+        window += 1  # An encoder's config counts the tokens on each side.
     kinds = (
         getattr(config, "layer_types", None) or ["sliding_attention" if window else "full_attention"] * layers
     )

@@ -11,6 +11,7 @@ from torch import Tensor
 from ringwood.config.schema import Config
 from ringwood.forest import packing
 from ringwood.forest.batch import Branch, Forest
+from ringwood.forest.dropout import quicken_dropout
 from ringwood.forest.packing import Group
 from ringwood.models.hardware import Hardware
 from ringwood.models.networks import Network
@@ -50,6 +51,8 @@ class Runner:
             # One sequence at a time, ranks would run the layers unequally often: only the root is a unit.
             layers = network.layers if network.flat else []
             self.sharded[network] = Sharded(network, layers, layout.shards, offload=layout.offload)
+        if network.device.type == "cpu":
+            quicken_dropout(network)
         if trained and self.config.train.recompute:
             network.recompute_layers()
         if layout.ring and network.flat:
@@ -112,13 +115,9 @@ class Runner:
         budget = (self.hardware.memory - fixed * (not self.layout.offload)) / 2
         if self.hardware.device.type == "cpu":
             budget = min(budget, CPU_ACTIVATION_BYTES)
-        tokens = budget / max(self._bytes_per_token(network) for network in self.networks.values())
+        recompute = self.config.train.recompute
+        tokens = budget / max(
+            network.bytes_per_token(recompute=recompute) for network in self.networks.values()
+        )
         fewest, most = MICRO_TOKENS_RANGE
         return max(fewest, min(most, int(tokens) // 64 * 64))
-
-    def _bytes_per_token(self, network: Network) -> int:
-        """A layer keeps about 32 values for each hidden unit, and the head three copies of the logits."""
-        config = network.model.config.get_text_config()
-        layers = config.num_hidden_layers
-        kept = 32 + layers if self.config.train.recompute else 32 * layers
-        return self.hardware.weight_dtype.itemsize * (kept * config.hidden_size + 3 * config.vocab_size)

@@ -8,15 +8,17 @@ micro-batches nor ranks can change the result. Every rank holds the whole plan.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any, ClassVar, TypeVar
 
 from torch import Tensor
+from transformers import PreTrainedTokenizerBase
 
 from ringwood.config.schema import DataConfig
-from ringwood.data.dataset import Dataset, is_continuation
-from ringwood.data.readers import Example, Reader
-from ringwood.data.rendering import Renderer
-from ringwood.data.templates import set_template
+from ringwood.data.corpus.vocabulary import own_tokenizer
+from ringwood.data.dataset import Dataset
+from ringwood.data.examples import Example, Examples
+from ringwood.data.files import Source
 from ringwood.errors import InputError
 from ringwood.forest.batch import Branch
 from ringwood.models.loading import ModelSource
@@ -26,8 +28,7 @@ from ringwood.models.runner import Runner
 N = TypeVar("N", bound=Network)
 Sums = dict[str, Tensor]
 """`loss`, and any figures to log, each summed over a micro-batch."""
-
-DEFAULT_MAX_LENGTH = 1024
+Metrics = dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,8 @@ class Term:
     weight: float = 1.0
     options: Mapping[str, Any] = field(default_factory=dict)
     """Keywords for the network."""
+    counts: Mapping[str, int] = field(default_factory=dict)
+    """For the figures that are means over something else than the loss is."""
 
 
 @dataclass(frozen=True)
@@ -71,19 +74,21 @@ def count_targets(items: Sequence[Item]) -> int:
 class Objective(ABC):
     """It reads data when built, and weights only in `load_models`, so mistakes in data surface first."""
 
-    reader: ClassVar[type[Reader[Any]]]
+    default_length: ClassVar[int] = 1024
     model: Network
     """The network that the run is for, and saves."""
 
     def __init__(self, runner: Runner) -> None:
         self.runner = runner
-        self.config = runner.config
-        self.source = ModelSource("model", self.config.model, self.config.seed)
+        self.config = config = runner.config
+        tokenizer = own_tokenizer(config, runner.mesh)
+        self.source = ModelSource("model", config.model, config.seed, tokenizer, config.data.max_length)
         self.trained: dict[str, Trained] = {}
-        self.renderer = self._renderer()
-        self.max_length = self.length_limit("data", self.config.data, DEFAULT_MAX_LENGTH)
-        reader = self.reader(self.renderer, self.config.data, self.record_limit())
-        self.data = Dataset.load("data", reader, self.config, runner.mesh)
+        self.max_length = self.length_limit("data", config.data, self.default_length)
+        self.data = Dataset.load("data", config.data, self.read, config)
+
+    @abstractmethod
+    def read(self, source: Source) -> Examples: ...
 
     @abstractmethod
     def load_models(self) -> None: ...
@@ -96,15 +101,21 @@ class Objective(ABC):
         """An evaluation: the trainer measures the plan's terms, and updates nothing."""
         return self.prepare(0, examples)
 
-    def record_limit(self) -> int:
-        return self.max_length
+    def derived(self, means: Metrics) -> Metrics:
+        """Figures that follow from an evaluation's means."""
+        return {}
+
+    def show(self, example: Example) -> list[str]:
+        """An example as the model sees it, with what is trained in ⟦ ⟧."""
+        return marked(example, self.source.tokenizer)
 
     def length_limit(self, block: str, settings: DataConfig, default: int) -> int:
         limit = self.source.max_length
         if settings.max_length and limit and settings.max_length > limit:
             raise InputError(
                 f"`{block}.max_length` is {settings.max_length}, but {self.source.name} takes at most "
-                f"{limit} tokens."
+                f"{limit} tokens. Lower it, or extend the model with "
+                f"model.settings.max_position_embeddings={self.source.positions_for(settings.max_length)}."
             )
         return settings.max_length or min(default, limit or default)
 
@@ -113,13 +124,15 @@ class Objective(ABC):
         self.trained[name] = Trained(self.runner.place(name, network, trained=True), lr)
         return network
 
-    def _renderer(self) -> Renderer:
-        tokenizer, choice = self.source.tokenizer, self.config.model.chat_template
-        if not choice and not tokenizer.chat_template and self.needs_template():
-            choice = "verbatim" if is_continuation(self.config.data, self.reader) else "plain"
-        if choice:
-            set_template(tokenizer, choice)
-        return Renderer(tokenizer)
 
-    def needs_template(self) -> bool:
-        return True
+def marked(example: Example, tokenizer: PreTrainedTokenizerBase) -> list[str]:
+    texts = []
+    for index, tokens in enumerate(example.tokens):
+        flags = example.trained[index] if example.trained else [False] * len(tokens)
+        runs = groupby(zip(tokens.tolist(), flags, strict=True), key=lambda pair: pair[1])
+        pieces = (
+            (tokenizer.decode([id for id, _ in run], clean_up_tokenization_spaces=False), trained)
+            for trained, run in runs
+        )
+        texts.append("".join(f"⟦{text}⟧" if trained else text for text, trained in pieces))
+    return texts

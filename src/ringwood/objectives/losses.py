@@ -11,6 +11,25 @@ def language_modelling(log_probs: Tensor) -> Sums:
     return {"loss": -log_probs.sum()}
 
 
+def masked_and_order(values: Tensor, is_order: Tensor, order_weight: float | None) -> Sums:
+    """`order_weight` is masked tokens per pair, so that the loss over their count is the sum of two means."""
+    log_prob, right = (values * ~is_order[:, None]).sum(0)
+    if order_weight is None:
+        return {"loss": -log_prob, "accuracy": right}
+    order_log_prob, right_order = (values * is_order[:, None]).sum(0)
+    return {
+        "loss": -log_prob - order_weight * order_log_prob,
+        "mlm_loss": -log_prob,
+        "accuracy": right,
+        "order_loss": -order_log_prob,
+        "order_accuracy": right_order,
+    }
+
+
+def perplexity(loss: float) -> float:
+    return torch.tensor(loss, dtype=torch.float64).exp().item()  # Infinite, where math.exp would raise.
+
+
 def ranking(scores: Tensor, sizes: Tensor) -> Sums:
     """Bradley-Terry. Each record's scores come best first, and its pairs share a weight of one."""
     record = torch.repeat_interleave(sizes)

@@ -9,12 +9,14 @@ import torch
 from torch import Tensor
 
 from ringwood.config.schema import ModelConfig
-from ringwood.data.readers import Example, Prompts
+from ringwood.data.examples import Example
+from ringwood.data.readers import Prompts
 from ringwood.errors import InputError
 from ringwood.models.loading import ModelSource
 from ringwood.models.networks import Scorer
 from ringwood.objectives import losses
-from ringwood.objectives.base import Item, Objective, Plan, Term, count_targets
+from ringwood.objectives.base import Item, Plan, Term, count_targets
+from ringwood.objectives.chat import ChatObjective
 from ringwood.randomness import stream
 from ringwood.rollout.episodes import Episodes, Rollouts
 
@@ -28,7 +30,7 @@ class Experience:
     metrics: dict[str, float]
 
 
-class PPO(Objective):
+class PPO(ChatObjective):
     reader = Prompts
 
     def record_limit(self) -> int:
@@ -44,7 +46,7 @@ class PPO(Objective):
         runner, settings = self.runner, self.config.ppo
         policy = self.source.language_model(runner.hardware.weight_dtype, dropout=False)
         policy.end_answers_with(self.renderer.end_token)
-        self.model = self.train("model", policy, self.config.lr)
+        self.model = self.train("model", policy, self.config.train.lr)
         reference = runner.place(
             "reference", self.source.language_model(runner.frozen_dtype, dropout=False), trained=False
         )
@@ -52,7 +54,7 @@ class PPO(Objective):
         self.critic = self.train(
             "critic",
             self._load_critic(),
-            self.config.lr if settings.critic_lr is None else settings.critic_lr,
+            self.config.train.lr if settings.critic_lr is None else settings.critic_lr,
         )
 
     def prepare(self, step: int, examples: Sequence[Example]) -> Plan:

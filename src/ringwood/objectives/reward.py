@@ -4,13 +4,15 @@ from collections.abc import Sequence
 
 import torch
 
-from ringwood.data.readers import Example, Rankings
+from ringwood.data.examples import Example
+from ringwood.data.readers import Rankings
 from ringwood.forest.batch import Branch
 from ringwood.objectives import losses
-from ringwood.objectives.base import Item, Objective, Plan, Term
+from ringwood.objectives.base import Item, Plan, Term
+from ringwood.objectives.chat import ChatObjective
 
 
-class RewardModel(Objective):
+class RewardModel(ChatObjective):
     reader = Rankings
 
     def needs_template(self) -> bool:
@@ -23,7 +25,7 @@ class RewardModel(Objective):
         # transformers reads the last token that is not the pad token. It must read the one that we train.
         if scorer.reads_any_token and config.pad_token_id == self.renderer.last_token:
             config.pad_token_id = None
-        self.model = self.train("model", scorer, self.config.lr)
+        self.model = self.train("model", scorer, self.config.train.lr)
 
     def prepare(self, step: int, examples: Sequence[Example]) -> Plan:
         items = [

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ringwood.data.readers import Example, Prompt
+from ringwood.data.examples import Example
+from ringwood.data.readers import Prompt
 from ringwood.data.rendering import Renderer
 from ringwood.forest.batch import Branch, Ids
 from ringwood.models.distribution import Distribution

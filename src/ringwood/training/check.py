@@ -1,8 +1,8 @@
 """The check before training: read all the data, load the models, and try every phase once."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +11,12 @@ import torch
 from ringwood.config.schema import Config
 from ringwood.console import duration, printable
 from ringwood.data.dataset import Dataset
-from ringwood.data.readers import Example
-from ringwood.data.rendering import Renderer
-from ringwood.data.store import Examples
+from ringwood.data.examples import Example, Examples
 from ringwood.errors import InputError, first_line
 from ringwood.parallel.mesh import Mesh
 from ringwood.training.trainer import Trainer
+
+SEQUENCES_SHOWN = 4
 
 
 @dataclass(frozen=True)
@@ -92,12 +92,15 @@ def _findings(trainer: Trainer) -> list[str]:
         for name, network in runner.networks.items()
         if network.obstacle
     ]
-    for data in [objective.data, *([trainer.ptx.data] if trainer.ptx else [])]:
-        lines += _describe(data, objective.renderer)
+    lines += _describe(objective.data, objective.show)
+    if trainer.ptx:
+        lines += _describe(trainer.ptx.data, objective.show)
+    if not trainer.config.rewards:  # An on-policy batch exists only after a rollout.
+        lines += _shares(trainer)
     return lines
 
 
-def _describe(data: Dataset, renderer: Renderer) -> list[str]:
+def summary(data: Dataset) -> list[str]:
     lines = []
     for part, examples in {"train": data.train, "eval": data.held_out}.items():
         if examples:
@@ -107,18 +110,38 @@ def _describe(data: Dataset, renderer: Renderer) -> list[str]:
                 f"median {np.median(lengths):.0f} tokens, longest {lengths.max():,}"
             )
             lines += [f"  {note}" for note in examples.notes]
-    example = data.train[0]
-    lines.append(f"its first example{', with the trained tokens in ⟦ ⟧' if example.trained else ''}:")
-    return lines + [f"  {printable(text, 500)}" for text in as_the_model_sees(example, renderer)]
+    return lines
 
 
-def as_the_model_sees(example: Example, renderer: Renderer) -> list[str]:
-    texts = []
-    for index, tokens in enumerate(example.tokens):
-        flags = example.trained[index] if example.trained else [False] * len(tokens)
-        runs = groupby(zip(tokens.tolist(), flags, strict=True), key=lambda pair: pair[1])
-        pieces = (
-            (renderer.decode([id for id, _ in run], skip_special=False), trained) for trained, run in runs
-        )
-        texts.append("".join(f"⟦{text}⟧" if trained else text for text, trained in pieces))
-    return texts
+def _describe(data: Dataset, show: Callable[[Example], list[str]]) -> list[str]:
+    texts = show(data.train[0])
+    heading = f"its first example{', with the trained tokens in ⟦ ⟧' * any('⟦' in text for text in texts)}:"
+    more = [f"  and {len(texts) - SEQUENCES_SHOWN} more sequences"] * (len(texts) > SEQUENCES_SHOWN)
+    return [
+        *summary(data),
+        heading,
+        *(f"  {printable(text, 500)}" for text in texts[:SEQUENCES_SHOWN]),
+        *more,
+    ]
+
+
+def _shares(trainer: Trainer) -> list[str]:
+    """What each rank computes of the first step."""
+    runner, tokenizer = trainer.runner, trainer.objective.source.tokenizer
+    examples = trainer.objective.data.batch(1, trainer.config.train.batch_size)
+    term = trainer.objective.prepare(1, examples).updates[0][0]
+    batches = runner.micro_batches(term.network.train(), [item.branches for item in term.items])
+    own = [
+        (indices, term.network.lay_out(forest, torch.device("cpu")).row)
+        for indices, forest in batches
+        if indices
+    ]
+    start = " ".join(tokenizer.convert_ids_to_tokens(own[0][1].tokens[:8])) if own else ""
+    ring = runner.ring_size(term.network)
+    share = (
+        f"{f'one token in {ring} of ' * (ring > 1)}{sum(len(indices) for indices, _ in own)} examples: "
+        f"{sum(len(row.tokens) for _, row in own):,} tokens, "
+        f"{sum(len(row.targets) for _, row in own):,} targets, "
+        f"{len(own)} micro-batch{'es' * (len(own) != 1)}{f', from {printable(start, 80)} ...' * bool(own)}"
+    )
+    return ["step 1:", *(f"  rank {rank} has {each}" for rank, each in enumerate(trainer.mesh.gather(share)))]

@@ -23,7 +23,6 @@ FREE = {
 def resolved(config: Config, *, exclude_defaults: bool = False) -> dict[str, Any]:
     """The config as plain values that run again as they are."""
     values = config.model_dump(exclude_defaults=exclude_defaults)
-    values["train"] = values.get("train", {}) | {"lr": config.lr, "schedule": config.schedule}
     for reward in values.get("rewards", []):
         if callable(reward.get("function")):
             reward["function"] = _reference(reward["function"])
@@ -41,7 +40,7 @@ def identity(config: Config) -> dict[str, Any]:
     for key, value in settings.items():
         if key.endswith(".function"):  # By its name alone, so that a fault in it can be mended.
             settings[key] = value.rpartition(":")[2]
-        elif key == "model.chat_template" and os.path.isfile(value):
+        elif key in ("model.chat_template", "model.tokenizer") and os.path.isfile(value):
             settings[key] = _content([Path(value)])
     return {key: value for key, value in settings.items() if key not in FREE}
 
@@ -64,7 +63,7 @@ def _flattened(values: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 
 def _model_content(name: str) -> str:
-    if not os.path.isdir(name):
+    if name == "train" or not os.path.isdir(name):
         return name
     return _content(sorted(path for path in Path(name).iterdir() if path.is_file() and path.name[0] != "."))
 

@@ -16,7 +16,7 @@ class Optimizer:
         self.layout = layout
         self.lr = lr
         self.max_norm = settings.clip or math.inf
-        self.weights = dict(network.model.named_parameters())
+        self.weights = dict([*network.model.named_parameters(), *network.heads.named_parameters("heads")])
         groups = [
             {
                 "params": [w for w in self.weights.values() if w.ndim > 1],
@@ -74,5 +74,5 @@ def lr_factor(config: Config, step: int, steps: int) -> float:
         return step / warmup
     progress = (step - 1 - warmup) / (steps - warmup)
     return {"constant": 1.0, "linear": 1 - progress, "cosine": (1 + math.cos(math.pi * progress)) / 2}[
-        config.schedule
+        config.train.schedule
     ]

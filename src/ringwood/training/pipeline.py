@@ -7,17 +7,19 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
-from ringwood.config.schema import Config
+from ringwood.config.schema import Config, ParallelConfig
 from ringwood.config.stages import map_models, model_folder, model_names
 from ringwood.console import say
 from ringwood.errors import InputError, RunError
 from ringwood.models.loading import quiet_transformers
+from ringwood.models.runner import Runner
 from ringwood.parallel.mesh import Mesh
 from ringwood.parallel.signals import STOP_SIGNALS, StopRequest, handling
-from ringwood.training.check import StageCheck, check_stage
+from ringwood.training.check import StageCheck, check_stage, summary
 from ringwood.training.folder import RunFolder
 from ringwood.training.identity import differences, identity
 from ringwood.training.loop import Loop, resumable_step
+from ringwood.training.trainer import read_data
 
 Stages = dict[str, Config]
 
@@ -25,6 +27,21 @@ Stages = dict[str, Config]
 def check(stages: Stages, mesh: Mesh) -> list[StageCheck]:
     with _holding(stages, mesh):
         return list(_check_all(stages, mesh, timed=True))
+
+
+def prepare(stages: Stages, mesh: Mesh) -> list[str]:
+    """Tokenize into the cache, with no model's weights and no GPU. Returns a summary of each data block."""
+    lines = []
+    untrained = [folder for folder in map(model_folder, stages.values()) if not Path(folder).exists()]
+    for name, config in stages.items():
+        if config.model.name in untrained:
+            say(f"{name}: skipped, because its tokenizer comes from a stage that is not yet trained")
+            continue
+        on_cpu = {"parallel": ParallelConfig(), "train": config.train.model_copy(update={"device": "cpu"})}
+        with quiet_transformers():
+            readers = read_data(Runner(config.model_copy(update=on_cpu), mesh))
+        lines += [f"{name}: {line}" for reader in readers if reader for line in summary(reader.data)]
+    return lines
 
 
 def train(stages: Stages, mesh: Mesh, *, restart: bool) -> dict[str, dict[str, float]]:

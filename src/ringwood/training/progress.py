@@ -1,17 +1,15 @@
 """The progress display: a live bar on a terminal, and a line now and then in a log."""
 
 import math
-import time
 from collections import deque
 from statistics import fmean
 from typing import Self
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
-from ringwood.console import console, duration, say
+from ringwood.console import Heartbeat, console, duration, say
 
-SHOWN = ("loss", "accuracy", "reward", "kl", "ptx_loss")
-SECONDS_BETWEEN_LINES = 15
+SHOWN = ("loss", "perplexity", "accuracy", "order_accuracy", "reward", "kl", "ptx_loss")
 
 
 class StepProgress:
@@ -19,7 +17,7 @@ class StepProgress:
         self.name = name
         self.steps = steps
         self.seconds: deque[float] = deque(maxlen=50)
-        self.last_line = -math.inf
+        self.heartbeat = Heartbeat(last=-math.inf)
         columns = TextColumn(name), BarColumn(20), MofNCompleteColumn(), TextColumn("{task.description}")
         self.bar = Progress(*columns, console=console, transient=True, redirect_stdout=False)
         self.task = self.bar.add_task("", total=steps)
@@ -40,10 +38,10 @@ class StepProgress:
             self.seconds.append(line["seconds"])
             status = f"{_figures(line)}  {duration(fmean(self.seconds) * (self.steps - step))} left"
             self.bar.update(self.task, completed=step, description=status)
-            is_due = not console.is_terminal and time.monotonic() - self.last_line > SECONDS_BETWEEN_LINES
-            if is_due or step == self.steps:
+            if step == self.steps:
                 say(f"{heading}  {status}")
-                self.last_line = time.monotonic()
+            elif not console.is_terminal:
+                self.heartbeat.say(f"{heading}  {status}")
         if held_out := _figures(line, "eval/"):
             say(f"{heading}  {held_out}")
 

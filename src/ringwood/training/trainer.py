@@ -10,20 +10,24 @@ from typing import Any
 import torch
 
 from ringwood.config.schema import Config
-from ringwood.data.readers import Example
+from ringwood.data.examples import Example
 from ringwood.errors import Diverged
 from ringwood.forest.batch import Branch
 from ringwood.models import proof
 from ringwood.models.runner import Runner
 from ringwood.models.saving import save_model
 from ringwood.objectives import OBJECTIVES
-from ringwood.objectives.base import Plan, Term
+from ringwood.objectives.base import Metrics, Objective, Plan, Term
+from ringwood.objectives.chat import ChatObjective
 from ringwood.objectives.ptx import Ptx
 from ringwood.parallel.mesh import Mesh
 from ringwood.randomness import torch_seed
 from ringwood.training.optimizer import Optimizer, lr_factor
 
-Metrics = dict[str, float]
+
+def read_data(runner: Runner) -> tuple[Objective, Ptx | None]:
+    objective, settings = OBJECTIVES[runner.config.task](runner), runner.config.ptx
+    return objective, Ptx(objective, settings) if settings and isinstance(objective, ChatObjective) else None
 
 
 class Trainer:
@@ -31,8 +35,7 @@ class Trainer:
         self.config = config
         self.mesh = mesh
         self.runner = Runner(config, mesh)
-        self.objective = OBJECTIVES[config.task](self.runner)
-        self.ptx = Ptx(self.objective, config.ptx) if config.ptx else None
+        self.objective, self.ptx = read_data(self.runner)
         self.objective.load_models()
         self.optimizers = {
             name: Optimizer(trained.network, trained.lr, config.train, self.runner.layout)
@@ -48,7 +51,7 @@ class Trainer:
         factor = lr_factor(self.config, step, self.steps) if learning else 0.0
         torch.manual_seed(torch_seed("dropout", self.config.seed, step, self.mesh.rank))
         updates = [self.update(terms, factor) for terms in plan.updates]
-        return _means(updates) | plan.metrics | {"lr": self.config.lr * factor}
+        return _means(updates) | plan.metrics | {"lr": self.config.train.lr * factor}
 
     @torch.no_grad()
     def plan(self, step: int, examples: Sequence[Example], ptx_rows: Sequence[Example]) -> Plan:
@@ -78,6 +81,7 @@ class Trainer:
             metrics, samples = {"count": len(held_out)} | plan.metrics, plan.samples
             for term in (term for terms in plan.updates for term in terms):
                 metrics |= self._run(term, training=False)
+            metrics |= self.objective.derived(metrics)
         if self.ptx and (held_out := self.ptx.data.held_out):
             metrics["ptx_loss"] = self._run(self.ptx.term(held_out.first(limit)), training=False)["loss"]
         metrics = {f"eval/{name}": value for name, value in metrics.items()}
@@ -97,7 +101,7 @@ class Trainer:
     def save_model(self, folder: Path) -> None:
         tokenizer, about = self.objective.source.tokenizer, {"task": self.config.task}
         with self.runner.whole(self.objective.model, to_save=True) as network:
-            self.mesh.once(lambda: save_model(network.model, tokenizer, folder, about))
+            self.mesh.once(lambda: save_model(network, tokenizer, folder, about))
 
     def _run(self, term: Term, *, training: bool) -> Metrics:
         """The term's means. In training, its share of the gradient is added too."""
@@ -121,7 +125,10 @@ class Trainer:
         own = {name: float(total) for name, total in totals.items()}
         # The ranks of a ring all hold the same sums.
         parts = self.mesh.gather(own)[:: self.runner.ring_size(network)]
-        return {name: sum(part.get(name, 0) for part in parts) / term.count for name in parts[0]}
+        return {
+            name: sum(part.get(name, 0) for part in parts) / term.counts.get(name, term.count)
+            for name in parts[0]
+        }
 
 
 def _means(updates: Iterable[Metrics]) -> Metrics:

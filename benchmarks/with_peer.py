@@ -1,4 +1,4 @@
-"""One timed run of TRL. `run.py` starts it with a job file, and reads the seconds it prints."""
+"""One timed run of a peer. `run.py` starts it with a job file, and reads the seconds it prints."""
 
 import json
 import sys
@@ -10,11 +10,15 @@ import trl
 from datasets import Dataset
 from transformers import (
     AutoModelForCausalLM,
+    AutoModelForMaskedLM,
     AutoModelForSequenceClassification,
     AutoTokenizer,
+    DataCollatorForLanguageModeling,
+    Trainer,
     TrainerCallback,
+    TrainingArguments,
 )
-from workloads import LR, MAX_LENGTH, NEW_TOKENS
+from workloads import LR, NEW_TOKENS
 
 
 class Stopwatch(TrainerCallback):
@@ -36,7 +40,7 @@ def scorer(job):
 def sft(job, settings, tokenizer):
     return trl.SFTTrainer(
         policy(job),
-        trl.SFTConfig(**settings, max_steps=job["steps"], max_length=MAX_LENGTH),
+        trl.SFTConfig(**settings, max_steps=job["steps"], max_length=job["max_length"]),
         train_dataset=Dataset.from_list(job["records"]),
         processing_class=tokenizer,
     )
@@ -45,7 +49,7 @@ def sft(job, settings, tokenizer):
 def reward(job, settings, tokenizer):
     return trl.RewardTrainer(
         scorer(job),
-        trl.RewardConfig(**settings, max_steps=job["steps"], max_length=MAX_LENGTH),
+        trl.RewardConfig(**settings, max_steps=job["steps"], max_length=job["max_length"]),
         train_dataset=Dataset.from_list(job["records"]),
         processing_class=tokenizer,
     )
@@ -78,6 +82,19 @@ def ppo(job, settings, tokenizer):
     )
 
 
+def mlm(job, settings, tokenizer):
+    model = AutoModelForMaskedLM.from_pretrained(job["model"], dtype=torch.float32)
+    return trainer(job, settings, tokenizer, model, DataCollatorForLanguageModeling(tokenizer))
+
+
+def trainer(job, settings, tokenizer, model, collator):
+    texts = Dataset.from_list(job["records"]).map(
+        lambda record: tokenizer(record["text"], truncation=True, max_length=job["max_length"])
+    )
+    config = TrainingArguments(**settings, max_steps=job["steps"], train_sampling_strategy="group_by_length")
+    return Trainer(model, config, collator, texts, processing_class=tokenizer)
+
+
 def main():
     job = json.loads(Path(sys.argv[1]).read_text())
     settings = {
@@ -91,11 +108,11 @@ def main():
         "save_strategy": "no",
         "report_to": "none",
     }
-    build = {"sft": sft, "reward": reward, "ppo": ppo}[job["task"]]
-    trainer = build(job, settings, AutoTokenizer.from_pretrained(job["model"]))
+    build = {"sft": sft, "reward": reward, "ppo": ppo, "mlm": mlm}[job["task"]]
+    peer = build(job, settings, AutoTokenizer.from_pretrained(job["model"]))
     stopwatch = Stopwatch()
-    trainer.add_callback(stopwatch)
-    trainer.train()
+    peer.add_callback(stopwatch)
+    peer.train()
     print(stopwatch.seconds)
 
 

@@ -1,0 +1,1 @@
+"""Pre-training data: text or Megatron files -> documents of tokens -> windows."""

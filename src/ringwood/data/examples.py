@@ -1,0 +1,75 @@
+"""Token examples, read one at a time from wherever they are stored."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Indices = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Example:
+    tokens: Sequence[Any]
+    """One or more sequences of token ids."""
+    trained: Sequence[Any] = ()
+    """For language modelling, a flag on each token."""
+    details: str = ""
+    """Whatever else the task needs to know of the record, as JSON."""
+
+
+class Rows(Protocol):
+    @property
+    def lengths(self) -> NDArray[np.integer]:
+        """Each example's size in tokens."""
+
+    def __getitem__(self, row: int, /) -> Example: ...
+
+
+@dataclass(frozen=True)
+class Examples:
+    rows: Rows
+    indices: Indices
+    notes: list[str] = field(default_factory=list)
+    """The source's oddities, and what was cut or dropped."""
+    columns: list[str] = field(default_factory=list)
+    """Every field that some record has."""
+
+    @classmethod
+    def of(cls, rows: Rows, notes: Sequence[str] = (), columns: Sequence[str] = ()) -> Self:
+        return cls(rows, np.arange(len(rows.lengths)), list(notes), list(columns))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Examples"]) -> "Examples":
+        notes = [note for part in parts for note in part.notes]
+        columns = dict.fromkeys(column for part in parts for column in part.columns)
+        return parts[0] if len(parts) == 1 else cls.of(_Joined(parts), notes, list(columns))
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitem__(self, index: int) -> Example:
+        return self.rows[int(self.indices[index])]
+
+    def first(self, count: int | None) -> list[Example]:
+        return [self[index] for index in range(len(self))[:count]]
+
+    @property
+    def lengths(self) -> NDArray[np.integer]:
+        return self.rows.lengths[self.indices]
+
+    def subset(self, indices: Indices) -> Self:
+        return replace(self, indices=self.indices[indices])
+
+
+class _Joined:
+    def __init__(self, parts: Sequence[Examples]) -> None:
+        self.parts = parts
+        self.starts = np.cumsum([0, *map(len, parts)])
+        self.lengths = np.concatenate([part.lengths for part in parts])
+
+    def __getitem__(self, row: int) -> Example:
+        part = int(np.searchsorted(self.starts, row, side="right")) - 1
+        return self.parts[part][row - self.starts[part]]

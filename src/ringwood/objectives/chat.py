@@ -1,0 +1,45 @@
+"""What the tasks that train on chats have in common: a template, and a reader of records."""
+
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, ClassVar
+
+from ringwood.data import store
+from ringwood.data.dataset import sources
+from ringwood.data.examples import Examples
+from ringwood.data.files import Source
+from ringwood.data.messages import BadRecord
+from ringwood.data.readers import ChatReader
+from ringwood.data.rendering import Renderer
+from ringwood.data.templates import set_template
+from ringwood.objectives.base import Objective
+
+
+class ChatObjective(Objective):
+    reader: ClassVar[type[ChatReader[Any]]]
+
+    def read(self, source: Source) -> Examples:
+        reader = self.reader(source.settings, self.record_limit(), self.renderer)
+        return store.load(source, reader, self.runner.mesh)
+
+    def record_limit(self) -> int:
+        return self.max_length
+
+    def needs_template(self) -> bool:
+        return True
+
+    @cached_property
+    def renderer(self) -> Renderer:
+        tokenizer, choice = self.source.tokenizer, self.config.model.chat_template
+        if not choice and not tokenizer.chat_template and self.needs_template():
+            choice = "verbatim" if self._is_continuation() else "plain"
+        if choice:
+            set_template(tokenizer, choice)
+        return Renderer(tokenizer)
+
+    def _is_continuation(self) -> bool:
+        """Whether the data are bare prompts to continue, to judge by the first record."""
+        for record in sources("data", self.config.data)["train"].records():
+            with suppress(BadRecord):  # It is reported, with the others, when the file is read.
+                return self.reader.continues(self.reader.parse(record, self.config.data))
+        return False
