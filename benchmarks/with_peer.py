@@ -87,6 +87,13 @@ def mlm(job, settings, tokenizer):
     return trainer(job, settings, tokenizer, model, DataCollatorForLanguageModeling(tokenizer))
 
 
+def classify(job, settings, tokenizer):
+    labels = sorted({record["label"] for record in job["records"]})
+    job["records"] = [record | {"label": labels.index(record["label"])} for record in job["records"]]
+    model = AutoModelForSequenceClassification.from_pretrained(job["model"], num_labels=len(labels))
+    return trainer(job, settings, tokenizer, model, None)
+
+
 def trainer(job, settings, tokenizer, model, collator):
     texts = Dataset.from_list(job["records"]).map(
         lambda record: tokenizer(record["text"], truncation=True, max_length=job["max_length"])
@@ -108,7 +115,7 @@ def main():
         "save_strategy": "no",
         "report_to": "none",
     }
-    build = {"sft": sft, "reward": reward, "ppo": ppo, "mlm": mlm}[job["task"]]
+    build = {"sft": sft, "reward": reward, "ppo": ppo, "mlm": mlm, "classify": classify}[job["task"]]
     peer = build(job, settings, AutoTokenizer.from_pretrained(job["model"]))
     stopwatch = Stopwatch()
     peer.add_callback(stopwatch)

@@ -1,7 +1,9 @@
 """The work that both sides do: the same records, models, precision and updates."""
 
+import csv
 import gzip
 import json
+import random
 import re
 from dataclasses import dataclass
 from itertools import islice
@@ -41,11 +43,17 @@ WORKLOADS = {
     "reward": Workload(8, Peer("1.21.0", 1)),
     "ppo": Workload(16, Peer("1.12.0", 4), ("1.12.0",)),  # The last release with PPO.
     "mlm": Workload(16, Peer(None, 2), (None,), "google-bert/bert-base-uncased", max_length=512),
+    "classify": Workload(32, Peer(None, 32), (None,), "distilbert/distilbert-base-uncased", 20, 512),
 }
 
 
 def records(task: str, data: Path, start: int, count: int) -> list[dict]:
     """Records in the peer's shapes, which Ringwood also reads."""
+    if task == "classify":
+        with open(data / "banking77/train.csv", encoding="utf-8", newline="") as file:
+            rows = [{"text": row["text"], "label": row["category"]} for row in csv.DictReader(file)]
+        random.Random(0).shuffle(rows)
+        return rows[start : start + count]
     if task == "mlm":
         with open(data / "wikitext-2/wiki.valid.raw", encoding="utf-8") as lines:
             paragraphs = (line.strip() for line in lines if line.strip()[:1] not in ("", "="))

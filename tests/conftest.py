@@ -1,4 +1,6 @@
+import io
 import os
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -6,6 +8,8 @@ import hypothesis
 import pytest
 import tiny
 import torch
+
+from ringwood import cli
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, database=None
@@ -36,3 +40,17 @@ def zoo(tmp_path_factory):
 def config(zoo, tmp_path):
     """`config(task, **changes)`, whose output is `tmp_path / "run"`."""
     return partial(tiny.settings, zoo=zoo, output=tmp_path / "run")
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs the command in this process, and gives its exit status, stdout and stderr."""
+
+    def run(*arguments, stdin=""):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
+        monkeypatch.setattr(sys, "argv", ["ringwood", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exit:
+            cli.main()
+        return exit.value.code, *capsys.readouterr()
+
+    return run

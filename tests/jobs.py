@@ -21,15 +21,15 @@ from ringwood.training.trainer import Trainer
 def two_steps(mesh, values):
     """Everything that the layout must not change."""
     trainer = tiny.trainer(values, mesh)
-    evaluation, samples = trainer.evaluate()
+    evaluation = trainer.evaluate()
     first, _ = tiny.gradients(trainer, 1)
     second, gradients = tiny.gradients(trainer, 2)
     numbers = {
-        "metrics": [evaluation, first, second],
+        "metrics": [{k: v for k, v in evaluation.metrics.items() if v is not None}, first, second],
         "gradients": gradients,
         "weights": tiny.weights(trainer),
     }
-    return numbers, samples
+    return numbers, evaluation.samples
 
 
 def train(mesh, values):

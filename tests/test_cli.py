@@ -6,22 +6,8 @@ from typing import get_args
 import pytest
 import tiny
 
-from ringwood import cli
 from ringwood.config.schema import Task
 from ringwood.config.stages import load_stages
-
-
-@pytest.fixture
-def command(monkeypatch, capsys):
-    """Runs the command in this process, and gives its exit status, stdout and stderr."""
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["ringwood", *map(str, arguments)])
-        with pytest.raises(SystemExit) as exit:
-            cli.main()
-        return exit.value.code, *capsys.readouterr()
-
-    return run
 
 
 @pytest.fixture

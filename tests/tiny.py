@@ -81,6 +81,37 @@ def stories(count, seed=0):
     ]
 
 
+def labelled(count, seed=0):
+    rng = random.Random(seed)
+    labels = [("cat", "dog", "bird")[index % 3] for index in range(count)]
+    return [
+        {
+            "text": f"{' '.join(rng.choices(WORDS[5:], k=rng.randint(0, 9)))} {label}",
+            "label": label,
+            "dense": [rng.random(), 5],
+        }
+        for label in labels
+    ]
+
+
+def tagged(count, seed=0):
+    """Animals are slots, and the intent is the first word."""
+    rng = random.Random(seed)
+    texts = [
+        [rng.choice(["good", "bad"]), *rng.choices([*WORDS[:8], "catfish"], k=rng.randint(1, 8))]
+        for _ in range(count)
+    ]
+    kinds = {"cat": "B-pet", "dog": "B-pet", "bird": "B-wild", "catfish": "B-wild"}
+    return [
+        {"tokens": words, "tags": [kinds.get(w, "O") for w in words], "label": words[0]} for words in texts
+    ]
+
+
+def small(architecture):
+    sizes = {"filters": 12, "widths": [1, 2, 3]} if architecture == "cnn" else {"units": 8, "layers": 2}
+    return {"name": None, "architecture": architecture, "settings": sizes | {"embedding_size": 16}}
+
+
 def vowels(completions, **columns):
     """A reward function."""
     return [sum(map(text.count, "aeiou")) / 4 for text in completions]
@@ -147,7 +178,15 @@ class Zoo:
 
 def settings(task, zoo, output, **changes):
     """A config that trains in a moment. A change to a block is merged into it."""
-    records = {"mlm": stories, "lm": documents, "sft": chats, "reward": pairs, "ppo": prompts}[task](7)
+    records = {
+        "mlm": stories,
+        "lm": documents,
+        "sft": chats,
+        "reward": pairs,
+        "ppo": prompts,
+        "classify": labelled,
+        "tag": tagged,
+    }[task](7)
     values = {
         "task": task,
         "output": str(output),
@@ -155,17 +194,27 @@ def settings(task, zoo, output, **changes):
         "data": {"train": records},
         "train": {"steps": 2, "batch_size": 4, "lr": 1e-3, "device": "cpu"},
     }
-    if task == "mlm":
+    if task in ("mlm", "classify", "tag"):
         values["model"] = {"name": zoo("bert"), "dropout": 0.0}
     if task == "ppo":
         values |= {"rollout": {"max_new_tokens": 6}, "rewards": [{"function": "tiny:vowels"}]}
     return merged(values, changes)
 
 
+# BERT's key biases have a gradient of zero. In float32, Adam scales its rounding noise up to the whole rate.
+WIDE = {"train": {"precision": "float64"}}
+
 # Every kind of run. Each must pass the layout test and the resume test.
 VARIANTS = {
     "mlm": lambda zoo: ("mlm", {"model": {"name": zoo("modernbert")}}),
-    "mlm with order": lambda zoo: ("mlm", {"mlm": {"sentence_order": True}, "data": {"max_length": 64}}),
+    "mlm with order": lambda zoo: (
+        "mlm",
+        {"mlm": {"sentence_order": True}, "data": {"max_length": 64}} | WIDE,
+    ),
+    "classify": lambda zoo: ("classify", {"classify": {"class_weights": "balanced"}} | WIDE),
+    "classify with cnn": lambda zoo: ("classify", {"model": small("cnn")}),
+    "tag": lambda zoo: ("tag", {"tag": {"crf": True}} | WIDE),
+    "tag with bilstm": lambda zoo: ("tag", {"model": small("bilstm"), "tag": {"crf": True}} | WIDE),
     "lm": lambda zoo: ("lm", {"data": {"max_length": 20}}),
     "sft": lambda zoo: ("sft", {"model": {"name": zoo("mistral")}, "ptx": {"data": documents(5)}}),
     "reward": lambda zoo: ("reward", {}),

@@ -1,10 +1,11 @@
 """The Python API. torch is imported only once the config is known to be sound."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ringwood.config.schema import Config
 from ringwood.config.stages import ConfigLike, load_stages
@@ -12,10 +13,12 @@ from ringwood.errors import InputError
 from ringwood.versions import require_supported_versions
 
 if TYPE_CHECKING:
+    from ringwood.inference.predictors import Predictor
     from ringwood.parallel.mesh import Mesh
     from ringwood.training.check import StageCheck
 
 T = TypeVar("T")
+Model = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class Run:
 
     folder: Path
     metrics: dict[str, float]
-    """The last line of metrics.jsonl."""
+    """The last line of metrics.jsonl, with the evaluation of the model that was kept."""
     stages: dict[str, "Run"] = field(default_factory=dict)
 
     @property
@@ -38,24 +41,29 @@ def train(
     *,
     stage: str | None = None,
     restart: bool = False,
-    nproc: int = 1,
+    nproc: int | None = None,
 ) -> Run:
     """Check, then train. The same call again resumes, and does nothing to a finished run.
 
     `config` is a path, a mapping or a `Config`, and `overrides` are `key=value` texts.
     """
     stages = _select(load_stages(config, overrides), stage)
-    metrics = _on_every_rank(partial(_train, stages, restart), nproc)
+    metrics = _on_every_rank(partial(_train, stages, restart), _processes(stages, nproc))
     runs = {name: Run(Path(stages[name].output), metrics[name]) for name in stages}
     *_, last = runs.values()
     return Run(last.folder, last.metrics, runs)
 
 
 def check(
-    config: ConfigLike = None, overrides: Sequence[str] = (), *, stage: str | None = None, nproc: int = 1
+    config: ConfigLike = None,
+    overrides: Sequence[str] = (),
+    *,
+    stage: str | None = None,
+    nproc: int | None = None,
 ) -> list["StageCheck"]:
     """The check alone, with a timed step: a report for each stage. It leaves no trace in the run's folder."""
-    return _on_every_rank(partial(_check, _select(load_stages(config, overrides), stage)), nproc)
+    stages = _select(load_stages(config, overrides), stage)
+    return _on_every_rank(partial(_check, stages), _processes(stages, nproc))
 
 
 def prepare(
@@ -63,6 +71,50 @@ def prepare(
 ) -> list[str]:
     """Tokenize the data into the cache, on all cores, and summarize them. The same call again resumes."""
     return _on_every_rank(partial(_prepare, _select(load_stages(config, overrides), stage)), 1)
+
+
+def load(model: Model, overrides: Sequence[str] = ()) -> "Predictor":
+    """A trained model, from a folder or the hub, ready for `predict(records)`."""
+    require_supported_versions()
+    from ringwood.inference.opening import open_config
+    from ringwood.inference.predictors import predictor_for
+
+    return predictor_for(open_config(model, [{}], overrides))
+
+
+def evaluate(model: Model, data: Any, overrides: Sequence[str] = ()) -> dict[str, Any]:
+    """A trained model's figures on files or records."""
+    require_supported_versions()
+    from ringwood.training.evaluation import evaluate_model
+
+    return evaluate_model(model, data, overrides)
+
+
+def export(
+    model: Model, to: str, output: Model | None = None, overrides: Sequence[str] = (), *, int8: bool = False
+) -> dict[str, Any]:
+    """Write a classifier or tagger as `onnx` or `pt2`.
+
+    Returns the folder, and how far its scores are from the model's.
+    """
+    require_supported_versions()
+    from ringwood.inference.export import export_model
+
+    name = f"{to}-int8" if int8 else to
+    run = Path(model) if Path(model, "run.json").exists() else Path(model).parent
+    folder = Path(
+        output or (run / name if (run / "run.json").exists() else f"{Path(model).name}-{name}")
+    ).absolute()
+    return {
+        "folder": str(folder),
+        "largest_difference": export_model(model, to, folder, overrides, int8=int8),
+    }
+
+
+def _processes(stages: dict[str, Config], nproc: int | None) -> int:
+    if nproc is not None:
+        return nproc
+    return 1 if "WORLD_SIZE" in os.environ else max(config.parallel.processes for config in stages.values())
 
 
 def _prepare(stages: dict[str, Config], mesh: "Mesh") -> list[str]:

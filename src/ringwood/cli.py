@@ -1,5 +1,6 @@
 """The `ringwood` command. Results go to stdout and progress to stderr."""
 
+import io
 import json
 import os
 import sys
@@ -10,6 +11,7 @@ import typer
 
 from ringwood import api
 from ringwood.config.schema import Task
+from ringwood.config.stages import STDIN, as_yaml
 from ringwood.console import console, show_error
 from ringwood.errors import InputError, RunError, exit_status
 
@@ -28,13 +30,21 @@ Arguments = Annotated[
     ),
 ]
 Stage = Annotated[str | None, typer.Option(metavar="NAME", help="Only this stage.")]
-Processes = Annotated[int, typer.Option(metavar="N", help="Processes to start: one for each GPU, if any.")]
+Processes = Annotated[
+    int | None, typer.Option(metavar="N", help="Processes to start: one for each GPU, if any.")
+]
+Model = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A model's folder, a run's folder or a hub name.")
+]
+Overrides = Annotated[
+    list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as train.device=cpu.")
+]
 
 
 @app.command()
 def train(
     arguments: Arguments = None,
-    nproc: Processes = 1,
+    nproc: Processes = None,
     stage: Stage = None,
     restart: Annotated[
         bool, typer.Option("--restart", help="Move the old run aside and start afresh.")
@@ -47,7 +57,7 @@ def train(
 
 
 @app.command()
-def check(arguments: Arguments = None, nproc: Processes = 1, stage: Stage = None) -> None:
+def check(arguments: Arguments = None, nproc: Processes = None, stage: Stage = None) -> None:
     """Show examples as the model sees them, peak memory and the time to finish."""
     for report in api.check(*_config_and_overrides(arguments), stage=stage, nproc=nproc):
         _print_result(str(report))
@@ -60,18 +70,59 @@ def prepare(arguments: Arguments = None, stage: Stage = None) -> None:
 
 
 @app.command()
-def init(task: Annotated[str, typer.Argument(help=", ".join(get_args(Task)))]) -> None:
-    """Print a commented config for a task."""
+def init(
+    task: Annotated[str | None, typer.Argument(help=", ".join(get_args(Task)))] = None,
+    pytext: Annotated[
+        str | None, typer.Option("--from", metavar="PYTEXT.json", help="Convert this instead.")
+    ] = None,
+) -> None:
+    """Print a commented config for a task, or the equivalent of a PyText config."""
+    if pytext:
+        print(f"# From {pytext}\n{as_yaml(pytext)}", end="")
+        return
     if task not in get_args(Task):
-        raise InputError(f"There is no task `{task}`. The tasks are {', '.join(get_args(Task))}.")
+        raise InputError(f"Name a task, one of {', '.join(get_args(Task))}.")
     print(files("ringwood.config").joinpath("starters", f"{task}.yaml").read_text(), end="")
 
 
+@app.command("eval")
+def evaluate(model: Model, file: str, overrides: Overrides = None) -> None:
+    """Print a model's figures on a file, as one JSON object."""
+    print(json.dumps(api.evaluate(model, file, overrides or ())))
+
+
+@app.command()
+def predict(
+    model: Model,
+    arguments: Annotated[list[str] | None, typer.Argument(metavar="[FILE] [KEY=VALUE]...")] = None,
+) -> None:
+    """Print a JSON line for each record of a file, or of stdin."""
+    file, overrides = _file_and_overrides(arguments or [])
+    for result in api.load(model, overrides).predict_file(None if file == STDIN else file):
+        print(json.dumps(result, default=str, ensure_ascii=False))
+
+
+@app.command()
+def export(
+    model: Model,
+    to: Annotated[str, typer.Option(metavar="onnx|pt2")],
+    overrides: Overrides = None,
+    output: Annotated[str | None, typer.Option(metavar="DIR", help="By default beside the model.")] = None,
+    int8: Annotated[bool, typer.Option("--int8", help="For ONNX: a quarter of the size.")] = False,
+) -> None:
+    """Write a classifier or tagger as a folder that runs without Ringwood."""
+    print(json.dumps(api.export(model, to, output, overrides or (), int8=int8)))
+
+
+def _file_and_overrides(arguments: list[str]) -> tuple[str | None, list[str]]:
+    has_file = arguments and ("=" not in arguments[0] or os.path.isfile(arguments[0]))
+    return (arguments[0], arguments[1:]) if has_file else (None, arguments)
+
+
 def _config_and_overrides(arguments: list[str] | None) -> tuple[str | None, list[str]]:
-    if not arguments:
+    if not arguments and sys.stdin.isatty():
         raise InputError("Give a config file, or key=value settings. `ringwood init sft` prints a config.")
-    first, *rest = arguments
-    return (first, rest) if "=" not in first or os.path.isfile(first) else (None, arguments)
+    return _file_and_overrides(arguments or [STDIN])
 
 
 def _print_result(text: str) -> None:
@@ -80,6 +131,8 @@ def _print_result(text: str) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Results are UTF-8, whatever the locale.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         app(prog_name="ringwood")
     except (InputError, RunError) as error:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib.util import find_spec
 
 
 class InputError(ValueError):
@@ -35,3 +36,8 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
 def first_line(error: BaseException) -> str:
     """The gist of a library's error, to quote in one of ours."""
     return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    if missing := [name for name in modules if find_spec(name) is None]:
+        raise InputError(f"This needs {', '.join(missing)}. Run: pip install 'ringwood[{extra}]'")

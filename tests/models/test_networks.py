@@ -53,7 +53,7 @@ def test_a_score_is_the_same_alone_and_among_others(zoo, family):
     network = source(zoo(family, "chatml", labels=1)).scorer(torch.float32, trained=True).train()
     reference = tiny.plain_scorer(zoo(family, "chatml", labels=1))
 
-    found = network(Forest.of(list(map(Branch.read_at_end, sequences()))))
+    found = network(Forest.of(list(map(Branch.read_at_end, sequences())), causal=network.causal))
     expected = torch.cat([reference(torch.tensor(tokens)[None]).logits for tokens in sequences()])
     found.mean().backward()
     expected.mean().backward()

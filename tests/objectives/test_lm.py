@@ -25,7 +25,7 @@ def test_packed_documents_equal_each_alone_in_transformers(config, zoo, family, 
     loss = -torch.cat([tiny.log_probs(reference, tokens) for tokens in documents]).mean()
     loss.backward()
 
-    assert trainer.evaluate()[0]["eval/perplexity"] == pytest.approx(math.exp(loss.item()), rel=1e-4)
+    assert trainer.evaluate().metrics["eval/perplexity"] == pytest.approx(math.exp(loss.item()), rel=1e-4)
     metrics, gradients = tiny.gradients(trainer)
     assert metrics["loss"] == pytest.approx(loss.item(), abs=1e-5)
     expected = {f"model.{name}": weight.grad for name, weight in reference.named_parameters()}

@@ -80,7 +80,7 @@ def test_the_saved_model_fills_masks_and_its_order_head_is_reloaded(config, zoo,
     torch.testing.assert_close(
         again.objective.model.heads.state_dict(), load_file(run.model / "heads.safetensors")
     )
-    assert again.evaluate()[0]["eval/loss"] == pytest.approx(run.metrics["eval/loss"])
+    assert again.evaluate().metrics["eval/loss"] == pytest.approx(run.metrics["eval/loss"])
 
 
 @pytest.mark.parametrize(

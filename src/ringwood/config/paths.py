@@ -9,8 +9,10 @@ from ringwood.config.schema import SYNTHETIC
 Keys = tuple[Any, ...]
 
 STAGE_PREFIX = "stage:"
-DATA_PATHS = {f"{block}.{key}" for block in ("data", "ptx.data") for key in ("train", "eval", "cache")}
-PATHS = {"output", "ptx.data", *DATA_PATHS}
+DATA_PATHS = {
+    f"{block}.{key}" for block in ("data", "ptx.data") for key in ("train", "eval", "test", "cache")
+}
+PATHS = {"output", "model.vectors", "ptx.data", *DATA_PATHS}
 MODELS = {"model.name", "model.tokenizer", "rewards.model", "ppo.critic"}
 KEYWORDS = dict.fromkeys(["ptx.data", *DATA_PATHS], SYNTHETIC) | {"model.tokenizer": "train"}
 

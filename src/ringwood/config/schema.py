@@ -19,17 +19,21 @@ from pydantic import (
     model_validator,
 )
 
-from ringwood.config.defaults import train_defaults
+from ringwood.config.defaults import SMALL, train_defaults
 
-Task = Literal["mlm", "lm", "sft", "reward", "ppo"]
+Task = Literal["mlm", "lm", "sft", "reward", "ppo", "classify", "tag"]
 Role = Literal[
     "messages", "prompt", "completion", "chosen", "rejected", "instruction", "input", "output",
     "history", "system", "tools", "text",
+    "text_pair", "label", "dense", "tokens", "tags", "label_weight", "tag_weight",
 ]  # fmt: skip
 
 # The blocks that only some tasks read.
 TASKS_OF_BLOCK: dict[str, tuple[Task, ...]] = {
     "mlm": ("mlm",),
+    "classify": ("classify",),
+    "tag": ("tag",),
+    "export": ("classify", "tag"),
     "rollout": ("ppo",),
     "rewards": ("ppo",),
     "ppo": ("ppo",),
@@ -78,6 +82,7 @@ def _function(value: Any) -> str | Callable[..., Any]:
 
 
 Name = Annotated[str, BeforeValidator(_path_as_text), Field(min_length=1)]
+Text = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
 Source = Annotated[list[Any], PlainValidator(_source)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -98,13 +103,16 @@ class ModelConfig(Block):
     name: Name | None = None
     """A hub name, a folder, or `stage:NAME` for an earlier stage's result."""
     architecture: str | None = None
-    """Instead of `name`: a transformers model type, such as `llama`, to train from scratch."""
+    """Instead of `name`: a transformers model type, such as `llama`, to train from scratch; or `cnn` or
+    `bilstm`."""
     tokenizer: Name | None = None
     """A hub name, a folder, a WordPiece `vocab.txt`, or `train` to learn one from the corpus.
     By default the model's own."""
     settings: dict[str, Any] = {}
     """The architecture's own config keys, such as `hidden_size`.
     Raising `max_position_embeddings` extends a pretrained model."""
+    vectors: Name | None = None
+    """For `cnn` and `bilstm`: word vectors to start from, in GloVe's or word2vec's text format."""
     dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
     """Overrides every dropout of the model. `reward` and `ppo` always train without dropout."""
     revision: str | None = None
@@ -119,6 +127,10 @@ class ModelConfig(Block):
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
         self._exactly_one("name", "architecture")
+        if self.vectors and self.architecture not in SMALL:
+            raise ValueError("`vectors` goes with the architectures cnn and bilstm")
+        if self.tokenizer and self.architecture in SMALL:
+            raise ValueError("cnn and bilstm take their words from the data; remove `tokenizer`")
         if self.name and self.tokenizer == "train":
             raise ValueError("a pretrained model cannot take a new tokenizer; use `architecture` for `name`")
         return self
@@ -131,17 +143,27 @@ class DataConfig(Block):
     """For a mix: each entry of `train`'s share of the examples. By default all count by their size."""
     eval: Annotated[list[Any] | float, PlainValidator(_source_or_share)] | None = None
     """The same, or a share of `train` to hold out."""
+    test: Annotated[list[Any] | float, PlainValidator(_source_or_share)] | None = None
+    """The same, evaluated once, on the model that is kept."""
     max_length: Annotated[int, Field(ge=2)] | None = None
     """Tokens in a whole sequence, answer included.
-    By default 1024 (512 for `mlm`), or the model's limit if lower."""
+    By default 1024 (512 for `mlm`, `classify` and `tag`), or the model's limit if lower."""
     overlong: Literal["truncate", "drop", "error"] = "truncate"
     """What to do with a longer record. Whatever is cut or dropped is reported."""
-    columns: dict[Role, str] = {}
-    """Role -> your column's name, such as `{prompt: query}`."""
+    columns: dict[Role, Text | list[Text]] = {}
+    """Role -> your column's name, such as `{prompt: query}`. `label` and `dense` may list several."""
     system: str | None = None
     """A system message for the chats that have none."""
-    format: Literal["json", "jsonl", "parquet", "text"] | None = None
+    format: Literal["json", "jsonl", "csv", "tsv", "xlsx", "parquet", "text"] | None = None
     """By default from the file's extension."""
+    header: bool | list[Text] = True
+    """Whether a table has a header. If it has none, its columns' names; with `false` they are 0, 1 ..."""
+    delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    """Between a table's cells. By default a tab in TSV, and in CSV whichever fits the file."""
+    quoted: bool | None = None
+    """Whether quotes enclose a table's cells. By default they do in CSV, and in TSV if that fits the file."""
+    sheet: Text | None = None
+    """The sheet to read, of a workbook that has several."""
     encoding: str = "utf-8"
     """The files' text encoding."""
     cache: Name | None = None
@@ -156,6 +178,20 @@ class DataConfig(Block):
             raise ValueError(f"`{name}` is not a text encoding; try utf-8, utf-16 or cp1252") from None
         return name
 
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The settings that turn files into records."""
+        return self.model_dump(
+            include={"columns", "format", "header", "delimiter", "quoted", "sheet", "encoding"}
+        )
+
+    @field_validator("columns")
+    @classmethod
+    def _lists_only_where_they_fit(cls, columns: dict[str, Any]) -> dict[str, Any]:
+        if odd := [role for role in columns.keys() - {"label", "dense"} if isinstance(columns[role], list)]:
+            raise ValueError(f"`{odd[0]}` takes one column. For two texts, name `text` and `text_pair`")
+        return columns
+
     @model_validator(mode="after")
     def _has_a_weight_for_each_entry(self) -> Self:
         if self.weights and (len(self.weights) != len(self.train) or not isinstance(self.train[0], str)):
@@ -167,7 +203,10 @@ class TrainConfig(Block):
     steps: PositiveInt | None = None
     """How many steps to train. A step is one batch; for `ppo`, one rollout with all its updates."""
     epochs: PositiveFloat | None = None
-    """Instead of `steps`: passes over the data. One epoch if neither is given."""
+    """Instead of `steps`: passes over the data.
+
+    By default one; for `classify` and `tag`, enough to converge.
+    """
     batch_size: PositiveInt = 16
     """Records a step, over all processes: windows for `lm`, passages for `mlm`, prompts for `ppo`."""
     lr: NonNegativeFloat = 2e-5
@@ -191,7 +230,13 @@ class TrainConfig(Block):
     recompute: bool = False
     """Recompute activations in the backward pass: much less memory, a third more arithmetic."""
     eval_every: PositiveInt | None = None
-    """Steps between evaluations. There is always one at step 0 and one at the end."""
+    """Steps between evaluations: by default an epoch, where a model is selected.
+    There is always one at step 0 and one at the end."""
+    select_by: str | None = None
+    """Keep the model whose evaluation is best by this figure, such as `loss`; or `last`.
+    By default the last, but for `classify` and `tag` the task's main figure."""
+    patience: PositiveInt | None = None
+    """Stop after this many evaluations without a better one."""
     save_every: Annotated[int | str, PlainValidator(_interval)] = "20m"
     """Steps, or a time such as `20m`, between checkpoints. There is always one at the end."""
     keep: PositiveInt = 2
@@ -210,6 +255,8 @@ class TrainConfig(Block):
 
 
 class ParallelConfig(Block):
+    processes: PositiveInt = 1
+    """How many processes to start, unless `--nproc` or torchrun says."""
     sequence: PositiveInt = 1
     """How many processes split each sequence. Other processes split the data."""
     shard: Literal["none", "full", "node"] = "none"
@@ -225,6 +272,28 @@ class MLMConfig(Block):
     """The most words in a masked span. A span of n words has odds of 1/n."""
     sentence_order: bool = False
     """Cut each passage in two, swap half of the pairs, and train a head to tell which."""
+
+
+class ClassifyConfig(Block):
+    kind: Literal["auto", "single", "multi", "regression"] = "auto"
+    """`auto` is `multi` where records have lists of labels, and refuses what might be either."""
+    separator: Annotated[str, Field(min_length=1)] | None = None
+    """What joins several labels in one cell."""
+    class_weights: Literal["balanced"] | dict[Text, PositiveFloat] = {}
+    """Label -> the weight of its records. `balanced` weighs each class inversely to its size."""
+    smoothing: Share = 0.1
+    """Label smoothing, for single labels."""
+
+
+class TagConfig(Block):
+    crf: bool = False
+    """Score whole sequences of tags with a conditional random field."""
+    intent: bool = True
+    """If records also have a label, learn it too."""
+    intent_weight: NonNegativeFloat = 1.0
+    """Of the label's loss, unless a record has a `label_weight`."""
+    tag_weight: NonNegativeFloat = 1.0
+    """Of the tags' loss, unless a record has a `tag_weight`."""
 
 
 class RolloutConfig(Block):
@@ -310,16 +379,20 @@ class Config(Block):
     """One run."""
 
     task: Task
-    """`mlm`, `lm`, `sft`, `reward` or `ppo`."""
+    """`mlm`, `lm`, `sft`, `reward`, `ppo`, `classify` or `tag`."""
     output: Name
     """The run's folder."""
     seed: NonNegativeInt = 0
     """Fixes new weights, the order of records, the held-out share and sampling."""
+    export: Literal["onnx", "pt2"] | None = None
+    """For `classify` and `tag`: also export the result, into a folder of this name."""
     model: ModelConfig
     data: DataConfig
     train: TrainConfig = TrainConfig()
     parallel: ParallelConfig = ParallelConfig()
     mlm: MLMConfig = MLMConfig()
+    classify: ClassifyConfig = ClassifyConfig()
+    tag: TagConfig = TagConfig()
     rollout: RolloutConfig = RolloutConfig()
     rewards: list[RewardConfig] = []
     ppo: PPOConfig = PPOConfig()
@@ -337,7 +410,10 @@ class Config(Block):
 
     @model_validator(mode="after")
     def _fits_the_task(self) -> Self:
-        if self.model.architecture and not self.model.tokenizer and self.data.train != [SYNTHETIC]:
+        if self.model.architecture in SMALL:
+            if self.task not in ("classify", "tag"):
+                raise ValueError(f"`{self.model.architecture}` is a model for classify and tag")
+        elif self.model.architecture and not self.model.tokenizer and self.data.train != [SYNTHETIC]:
             raise ValueError(
                 "a model from scratch needs `model.tokenizer`: a hub name, a folder, a vocab.txt or `train`"
             )

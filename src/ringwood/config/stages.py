@@ -2,18 +2,21 @@
 
 import os
 import re
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ringwood.config import yaml_text
+from ringwood.config import pytext, yaml_text
 from ringwood.config.paths import MODELS, STAGE_PREFIX, Keys, anchor, setting_name
 from ringwood.config.schema import Config, applies
 from ringwood.config.validation import validate
+from ringwood.console import say
 from ringwood.errors import InputError, did_you_mean
 
 ConfigLike = str | os.PathLike[str] | Mapping[str, Any] | Config | None
 Override = tuple[Keys, Any]
+STDIN = "-"
 
 # Setting a key over a shared config displaces the shared keys that only made sense without it.
 DISPLACES = {
@@ -65,15 +68,40 @@ def _read(config: ConfigLike) -> tuple[dict[str, Any], str]:
     if isinstance(config, Config):
         config = config.model_dump(exclude_unset=True)
     if config is None or isinstance(config, Mapping):
-        return anchor(dict(config or {}), Path.cwd()), "config"
+        return _anchored(dict(config or {}), Path.cwd(), "pytext"), "config"
     path = Path(config)
     try:
-        values = yaml_text.parse(path.read_bytes(), str(path))
+        text = sys.stdin.buffer.read() if config == STDIN else path.read_bytes()
     except OSError as error:
         raise InputError(f"{path}: cannot read the config: {error.strerror}.") from None
+    where = "stdin" if config == STDIN else str(path)
+    # JSON is YAML, but for the tabs that it may be indented with.
+    values = yaml_text.parse(text.replace(b"\t", b" ") if text.lstrip().startswith(b"{") else text, where)
     if not isinstance(values, dict):
-        raise InputError(f"{path}: a config is a set of `key: value` lines. `ringwood init sft` prints one.")
-    return anchor(values, path.absolute().parent), str(path)
+        raise InputError(f"{where}: a config is a set of `key: value` lines. `ringwood init sft` prints one.")
+    return _anchored(values, path.absolute().parent, Path(where).stem), where
+
+
+def _anchored(values: dict[str, Any], base: Path, name: str) -> dict[str, Any]:
+    """PyText's paths are relative to the working directory, and ours to the config file."""
+    if not pytext.is_pytext(values):
+        return anchor(values, base)
+    try:
+        values, notice = pytext.convert(values, f"runs/{name}")
+    except InputError:
+        raise
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The PyText config has a setting of the wrong type: {error}.") from None
+    if os.environ.get("RANK", "0") == "0":
+        say(notice)
+    return anchor(values, Path.cwd())
+
+
+def as_yaml(config: ConfigLike) -> str:
+    """A config of any origin in our own terms."""
+    values, where = _read(config)
+    validate(values, where)
+    return yaml_text.dump(values)
 
 
 def _parse_override(text: str) -> Override:

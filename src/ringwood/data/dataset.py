@@ -1,6 +1,7 @@
 """A `data` block's examples, and which of them each step takes."""
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -14,10 +15,12 @@ from ringwood.errors import InputError
 from ringwood.randomness import stream
 
 Read = Callable[[Source], Examples]
+Strata = Callable[[Examples], list[str] | None]
+"""Each example's class, where a held-out share should have the same balance as the whole."""
 
 
 def sources(block: str, settings: DataConfig) -> dict[str, Source]:
-    parts = {"train": settings.train, "eval": settings.eval}
+    parts = {"train": settings.train, "eval": settings.eval, "test": settings.test}
     return {
         part: Source(f"{block}.{part}", items, settings)
         for part, items in parts.items()
@@ -60,24 +63,32 @@ class Dataset:
     block: str
     train: Examples
     held_out: Examples | None
+    test: Examples | None
     order: Order
 
     @classmethod
-    def load(cls, block: str, settings: DataConfig, read: Read, config: Config) -> "Dataset":
+    def load(
+        cls, block: str, settings: DataConfig, read: Read, config: Config, strata: Strata = lambda _: None
+    ) -> "Dataset":
         given = sources(block, settings)
         entries = [[item] for item in settings.train] if settings.weights else [settings.train]
         parts = [read(replace(given["train"], items=items)) for items in entries]
-        held_out = read(given["eval"]) if "eval" in given else None
-        if isinstance(share := settings.eval, float):
-            splits = [_split(part, share, block, config.seed) for part in parts]
-            parts, held_out = [kept for kept, _ in splits], Examples.joined([held for _, held in splits])
+        held = {part: read(given[part]) for part in given if part != "train"}
+        for part, share in {"test": settings.test, "eval": settings.eval}.items():
+            if isinstance(share, float):
+                splits = [_split(each, share, f"{block}.{part}", config.seed, strata(each)) for each in parts]
+                parts, held[part] = [kept for kept, _ in splits], Examples.joined([own for _, own in splits])
         weights = tuple(settings.weights or [1])
         order = Order(block, config.seed, config.train.shuffle, tuple(map(len, parts)), weights)
-        return cls(block, Examples.joined(parts), held_out, order)
+        return cls(block, Examples.joined(parts), held.get("eval"), held.get("test"), order)
 
     @property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys(self.train.columns + (self.held_out.columns if self.held_out else [])))
+        parts = filter(None, (self.train, self.held_out, self.test))
+        return list(dict.fromkeys(column for part in parts for column in part.columns))
+
+    def part(self, name: str) -> Examples | None:
+        return {"train": self.train, "eval": self.held_out, "test": self.test}[name]
 
     def steps_in_epoch(self, batch_size: int) -> int:
         return math.ceil(len(self.train) / batch_size)
@@ -93,9 +104,19 @@ class Dataset:
         return [self.train[self.order.epoch(epoch)[index]] for epoch, index in places]
 
 
-def _split(examples: Examples, share: float, block: str, seed: int) -> tuple[Examples, Examples]:
+def _split(
+    examples: Examples, share: float, key: str, seed: int, strata: list[str] | None
+) -> tuple[Examples, Examples]:
     if len(examples) < 2:
-        raise InputError(f"`{block}.eval`: one example cannot be split. Add data, or remove the key.")
+        raise InputError(f"`{key}`: one example cannot be split. Add data, or remove the key.")
     count = min(max(round(share * len(examples)), 1), len(examples) - 1)
-    order = stream(f"{block} split", seed).permutation(len(examples))
+    order = stream(f"{key} split", seed).permutation(len(examples))
+    if strata:
+        # Each class's examples are spread evenly along the order. Its last comes at the very end, to be
+        # trained on.
+        sizes, seen, moments = Counter(strata), Counter[str](), []
+        for name in (strata[index] for index in order):
+            seen[name] += 1
+            moments.append(1.0 if seen[name] == sizes[name] else (seen[name] - 0.5) / sizes[name])
+        order = order[np.argsort(moments, kind="stable")]
     return examples.subset(np.sort(order[count:])), replace(examples.subset(np.sort(order[:count])), notes=[])

@@ -6,8 +6,9 @@ import json
 import re
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +16,18 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from ringwood.config.schema import SYNTHETIC, DataConfig
-from ringwood.data import cache
+from ringwood.data import cache, tables
+from ringwood.data.messages import BadRecord
 from ringwood.errors import InputError, first_line
 from ringwood.hashing import digest
 
 FORMAT_OF = {
     ".json": "json", ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet",
     ".txt": "text", ".raw": "text", ".tokens": "text", ".md": "text",
+    ".conll": "text", ".iob": "text", ".bio": "text", ".csv": "csv", ".tsv": "tsv", ".tab": "tsv",
+    ".xlsx": "xlsx",
 }  # fmt: skip
+PARALLEL = {"tokens": "seq.in", "tags": "seq.out", "label": "label"}
 MEGATRON = (".idx", ".bin")
 # A run of lines is given out in pieces of about this many characters, so that its size does not matter.
 PIECE = 2**16
@@ -37,6 +42,15 @@ class Record:
     """It is the next piece of the same run of lines."""
 
 
+@contextmanager
+def placed(record: Record) -> Iterator[None]:
+    """Say where a bad record is."""
+    try:
+        yield
+    except BadRecord as error:
+        raise InputError(f"{record.place}: {error}.") from None
+
+
 @dataclass(frozen=True)
 class Source:
     """The files or the records under one config key, such as `data.train`."""
@@ -44,6 +58,8 @@ class Source:
     key: str
     items: list[Any]
     settings: DataConfig
+    keeps_blank_lines: bool = False
+    """In plain text, so that each line of input has its line of output."""
 
     @property
     def in_memory(self) -> bool:
@@ -87,21 +103,51 @@ class Source:
             yield from (Record(f"{self.key}, record {n}", value) for n, value in enumerate(self.items, 1))
             return
         for path in self.files():
-            match self._format(path):
-                case "parquet":
-                    yield from _parquet(path)
-                case "text" if paragraphs:
-                    yield from _paragraphs(path, self._lines(path))
-                case kind:
-                    read = {"json": _json, "jsonl": _json_lines, "text": _text_lines}[kind]
-                    yield from (
-                        Record(f"{path}, line {n}", value) for n, value in read(path, self._lines(path))
-                    )
+            if path.name == PARALLEL["tokens"]:
+                yield from self._parallel(path.parent)
+            elif path.name not in PARALLEL.values() or not path.with_name(PARALLEL["tokens"]).exists():
+                yield from self._read(path, paragraphs)
+
+    def _read(self, path: Path, paragraphs: bool) -> Iterator[Record]:
+        values: Iterator[tuple[int, Any]]
+        match kind := self._format(path):
+            case "parquet":
+                return _parquet(path)
+            case "text" if paragraphs:
+                return _paragraphs(path, self._lines(path))
+            case "text" if self.keeps_blank_lines:
+                values = ((number, line.removesuffix("\n")) for number, line in self._lines(path))
+            case "xlsx":
+                values = tables.records(path, tables.sheet(path, self.settings), self.settings)
+            case "csv" | "tsv":
+                rows = tables.delimited(
+                    path, lambda: (line for _, line in self._lines(path)), self.settings, tabs=kind == "tsv"
+                )
+                values = tables.records(path, rows, self.settings)
+            case _:
+                values = {"json": _json, "jsonl": _json_lines, "text": _text_lines}[kind](
+                    path, self._lines(path)
+                )
+        return (Record(f"{path}, {'row' if kind == 'xlsx' else 'line'} {n}", value) for n, value in values)
+
+    def _parallel(self, folder: Path) -> Iterator[Record]:
+        """A file for each field, with a line for each record."""
+        paths = {role: folder / name for role, name in PARALLEL.items() if (folder / name).exists()}
+        for number, lines in enumerate(zip_longest(*map(self._lines, paths.values())), 1):
+            texts = [line[1].strip() if line else None for line in lines]
+            if any(texts) and None in texts:
+                raise InputError(
+                    f"{folder}: {', '.join(p.name for p in paths.values())} differ in length, at line "
+                    f"{number}."
+                )
+            if any(texts):
+                yield Record(f"{paths['tokens']}, line {number}", dict(zip(paths, texts, strict=True)))
 
     def _expand(self, pattern: str) -> list[Path]:
         path = Path(pattern)
         if pattern == SYNTHETIC:
             raise InputError(f"`{self.key}`: `synthetic` stands alone, and serves mlm, lm and ptx.")
+        path = path.parent if path.name == PARALLEL["tokens"] else path
         if path.is_dir():
             found = sorted(file for file in path.rglob("*") if _is_content(file.relative_to(path)))
         else:

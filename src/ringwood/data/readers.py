@@ -4,7 +4,7 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from transformers import PreTrainedTokenizerBase
 
@@ -27,6 +27,9 @@ class Reader(ABC, Generic[Parsed]):
     limit: int
     """The most tokens in a sequence."""
 
+    paragraphs: ClassVar[bool] = False
+    """Whether a record of plain text is a run of lines, and not one line."""
+
     @staticmethod
     @abstractmethod
     def parse(record: Record, settings: DataConfig) -> Parsed:
@@ -42,10 +45,13 @@ class Reader(ABC, Generic[Parsed]):
     def _fit(
         self, example: Example, cut: Callable[[], Example | None], loss: str, note: Note
     ) -> list[Example]:
-        """Apply `overlong`. `cut` gives None where cutting would leave nothing to learn from."""
         length = max(map(len, example.tokens))
-        if length <= self.limit:
-            return [example]
+        return [example] if length <= self.limit else self._overlong(length, cut, loss, note)
+
+    def _overlong(
+        self, length: object, cut: Callable[[], Example | None], loss: str, note: Note
+    ) -> list[Example]:
+        """`cut` gives None where cutting would leave nothing to learn from."""
         if self.settings.overlong == "error":
             raise BadRecord(
                 f"{length} tokens, where {self.limit} fit; raise `max_length`, or change `overlong`"

@@ -6,6 +6,7 @@ from typing import Any
 from ringwood.config.schema import DataConfig
 from ringwood.data import messages as read
 from ringwood.data.messages import BadRecord, Message, say
+from ringwood.data.names import plain
 
 CHAT_FIELDS = ("messages", "conversations", "conversation")
 SFT_SHAPES = "{messages}, {conversations}, {prompt, completion} or {instruction, output}"
@@ -44,16 +45,24 @@ class Fields:
             )
         self.record = record
         self.default_system = settings.system
-        self.names = {str(name).strip().lower(): name for name in record}
+        self.names = {plain(name): name for name in record}
         self.mapped = set(settings.columns)
-        chosen = {role: self._column(name, role) for role, name in settings.columns.items()}
+        chosen = {
+            role: self._column(name, role) for role, name in settings.columns.items() if isinstance(name, str)
+        }
+        self.several: dict[str, dict[str, Any]] = {
+            role: {name: record[self._column(name, role)] for name in names}
+            for role, names in settings.columns.items()
+            if isinstance(names, list)
+        }
+        """The values of a role that is spread over several columns."""
         self.names = {role: name for role, name in self.names.items() if name not in chosen.values()}
         self.names.update(chosen.items())
 
     def _column(self, name: str, role: str) -> Any:
-        if name not in self.record and name.strip().lower() not in self.names:
+        if name not in self.record and plain(name) not in self.names:
             raise BadRecord(f"no field `{name}`, which `columns.{role}` names; {self.found()}")
-        return name if name in self.record else self.names[name.strip().lower()]
+        return name if name in self.record else self.names[plain(name)]
 
     def __getitem__(self, role: str) -> Any:
         return self.record[self.names[role]] if role in self.names else None

@@ -3,6 +3,7 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -12,9 +13,9 @@ import pyarrow as pa
 
 from ringwood.data import cache
 from ringwood.data.examples import Example, Examples
-from ringwood.data.files import Source
+from ringwood.data.files import Source, placed
 from ringwood.data.messages import BadRecord
-from ringwood.data.readers import Reader
+from ringwood.data.readers import Parsed, Reader
 from ringwood.errors import InputError
 from ringwood.parallel.mesh import Mesh
 
@@ -79,10 +80,17 @@ def tokenize(source: Source, reader: Reader[Any]) -> Path:
     entry = cache.entry(
         source.settings,
         source.identity(),
-        source.settings.model_dump(exclude={"train", "eval", "weights", "cache"}),
+        source.settings.model_dump(exclude={"train", "eval", "test", "weights", "cache"}),
         [type(reader).__name__, reader.limit, reader.identity()],
     )
     return cache.made(entry, make)
+
+
+def parsed(source: Source, reader: type[Reader[Parsed]]) -> Iterator[Parsed]:
+    """The records that can be read. The others are reported when the source is tokenized."""
+    for record in source.records(paragraphs=reader.paragraphs):
+        with suppress(BadRecord):
+            yield reader.parse(record, source.settings)
 
 
 def _check_records(source: Source, reader: Reader[Any]) -> list[str]:
@@ -90,7 +98,7 @@ def _check_records(source: Source, reader: Reader[Any]) -> list[str]:
     columns: dict[str, None] = {}
     problems: list[str] = []
     bad = 0
-    for record in source.records():
+    for record in source.records(paragraphs=reader.paragraphs):
         try:
             reader.parse(record, source.settings)
         except BadRecord as error:
@@ -123,8 +131,6 @@ def _write(source: Source, reader: Reader[Any], path: Path) -> list[str]:
 
 
 def _encode(source: Source, reader: Reader[Any], tally: Tally) -> Iterator[Example]:
-    for record in source.records():
-        try:
+    for record in source.records(paragraphs=reader.paragraphs):
+        with placed(record):
             yield from reader.encode(reader.parse(record, source.settings), partial(tally.add, record.place))
-        except BadRecord as error:
-            raise InputError(f"{record.place}: {error}.") from None

@@ -29,6 +29,8 @@ class Branch:
     labels: Ids
     second: int | None = None
     """Where the second text of a pair starts."""
+    features: NDArray[np.floating] | None = None
+    """Numbers that go with the whole text."""
 
     @classmethod
     def predicting(cls, tokens: ArrayLike, trained: ArrayLike) -> Self:

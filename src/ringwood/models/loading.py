@@ -2,11 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import transformers
@@ -25,11 +25,14 @@ from transformers import (
 from ringwood.config.schema import ModelConfig
 from ringwood.errors import InputError, did_you_mean
 from ringwood.models import proof
+from ringwood.models.labellers import Labeller, Scorer
 from ringwood.models.masked import MaskedModel
-from ringwood.models.networks import LanguageModel, Scorer
+from ringwood.models.networks import LanguageModel
 from ringwood.models.positions import extend, reserved_positions
-from ringwood.models.saving import load_heads
+from ringwood.models.saving import load_heads, read_about
 from ringwood.randomness import torch_seed
+
+L = TypeVar("L", bound=Labeller)
 
 DROPOUT_KEY = re.compile(r"dropout|pdrop|layerdrop|drop_path")
 POSITIONS = "max_position_embeddings"
@@ -65,21 +68,40 @@ class ModelSource:
         return tokenizer
 
     @cached_property
+    def about(self) -> dict[str, Any]:
+        """Its ringwood.json, if it has one."""
+        return read_about(self.name) if self.settings.name else {}
+
+    @property
+    def labels(self) -> list[str]:
+        return [str(label) for _, label in sorted((self.config().id2label or {}).items())]
+
+    @cached_property
+    def task(self) -> str:
+        """What it was trained for or, to judge by its class, could have been."""
+        name = "".join(self.config().architectures or [])
+        if "SequenceClassification" in name:
+            usual = "classify" if len(self.labels) > 1 or not self.tokenizer.chat_template else "reward"
+        else:
+            usual = "tag" if "TokenClassification" in name else "mlm" if "MaskedLM" in name else "sft"
+        return self.about.get("task", usual)
+
+    @cached_property
     def max_length(self) -> int | None:
-        config = self._config().get_text_config()
+        config = self.config().get_text_config()
         positions = getattr(config, POSITIONS, None)
         return positions and positions - reserved_positions(config)
 
     def positions_for(self, length: int) -> int:
         """The `max_position_embeddings` that takes this many tokens."""
-        return length + reserved_positions(self._config().get_text_config())
+        return length + reserved_positions(self.config().get_text_config())
 
     @cached_property
     def vocabulary_size(self) -> int:
-        return self._config().get_text_config().vocab_size
+        return self.config().get_text_config().vocab_size
 
     def language_model(self, dtype: torch.dtype, *, dropout: bool) -> LanguageModel:
-        config = self._config(dropout=dropout)
+        config = self.config(dropout=dropout)
         model, missing = self._weights(AutoModelForCausalLM, config, dtype)
         self._refuse_missing(missing, "a causal language model")
         network = LanguageModel(model, has_dropout=any(_dropouts(config).values())).eval()
@@ -92,7 +114,7 @@ class ModelSource:
         return network
 
     def masked_model(self, dtype: torch.dtype, *, order: bool) -> MaskedModel:
-        config = self._config()
+        config = self.config()
         model, missing = self._weights(AutoModelForMaskedLM, config, dtype)
         self._refuse_missing(missing, "a masked language model")
         network = MaskedModel(model, has_dropout=any(_dropouts(config).values()))
@@ -102,26 +124,49 @@ class ModelSource:
         proof.prove(network.eval())
         return network
 
-    def scorer(self, dtype: torch.dtype, *, trained: bool) -> Scorer:
-        """A sequence classifier. One that is to be trained has a single score, and may get a new head."""
-        config = self._config(dropout=False)
-        if trained:
-            config.num_labels, config.problem_type = 1, None
-        model, missing = self._weights(AutoModelForSequenceClassification, config, dtype)
-        if trained:
-            missing = [
-                name for name in missing if name.startswith(model.base_model_prefix) and "pooler" not in name
-            ]
-        self._refuse_missing(missing, "a whole model" if trained else "a trained reward model or classifier")
-        network = Scorer(model, has_dropout=False).eval()
+    def scorer(
+        self, dtype: torch.dtype, *, trained: bool, labels: Sequence[str] = ("score",), dropout: bool = False
+    ) -> Scorer:
+        """A sequence classifier. One that is to be trained has these labels, and may get a new head."""
+        auto = AutoModelForSequenceClassification
+        network = self.labeller(Scorer, auto, dtype, labels if trained else None, dropout=dropout)
+        if network.new_weights and hasattr(network.model.config, "classifier_pooling"):
+            network.model.config.classifier_pooling = "cls"  # A mean would need every token as a target.
         network.reads_any_token = proof.has_plain_score(network)
-        if network.reads_any_token:
-            proof.prove(network)
+        if network.causal and not network.reads_any_token:
+            network.causal, network.obstacle = False, "it is a decoder without a plain score head"
         else:
-            network.obstacle = "it is not a decoder with a plain score head"
+            proof.prove(network)
         return network
 
-    def _config(self, *, dropout: bool = True) -> PreTrainedConfig:
+    def labeller(
+        self, kind: type[L], auto: Any, dtype: torch.dtype, labels: Sequence[str] | None, *, dropout: bool
+    ) -> L:
+        """With `labels`, a head that the files lack is made new."""
+        config = self.config(dropout=dropout)
+        if labels:
+            config.id2label, config.problem_type = dict(enumerate(labels)), None
+            config.label2id = {label: index for index, label in enumerate(labels)}
+        model, missing = self._weights(auto, config, dtype)
+        in_base = [
+            name
+            for name in missing
+            if name.startswith(f"{model.base_model_prefix}.") and "pooler" not in name
+        ]
+        self._refuse_missing(
+            *((in_base, "a whole model") if labels else (missing, "a trained reward model or classifier"))
+        )
+        # A head may have dropout of which the config says nothing.
+        modules = [module for module in model.modules() if isinstance(module, torch.nn.Dropout)]
+        if (rate := self.settings.dropout if dropout else 0.0) is not None:
+            for module in modules:
+                module.p = rate
+        rates = [*_dropouts(config).values(), *(module.p for module in modules)]
+        network = kind(model, has_dropout=any(rates)).eval()
+        network.causal, network.new_weights = proof.is_causal(network), set(missing)
+        return network
+
+    def config(self, *, dropout: bool = True) -> PreTrainedConfig:
         config = self._read_config({})
         known = {*config.to_dict(), *config.attribute_map}
         for key in self.settings.settings.keys() - known:

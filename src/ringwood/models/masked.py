@@ -1,7 +1,5 @@
 """A masked language model, with an optional sentence-order head."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
@@ -45,18 +43,13 @@ class MaskedModel(Network):
 
     def _before_projection(self, row: Row) -> tuple[Tensor, Tensor]:
         """The targets' last hidden states, and what the model's head makes of them for its output layer."""
-        seen = []
-
-        def keep_targets(base: nn.Module, inputs: Any, output: Any) -> None:
-            output.last_hidden_state = output.last_hidden_state[:, row.targets]
-            seen.append(output.last_hidden_state[0])
 
         def project_nothing(layer: nn.Module, inputs: tuple[Tensor]) -> Tensor:
             seen.append(inputs[0][0])
             return inputs[0][:, :0]
 
         with (
-            self.model.base_model.register_forward_hook(keep_targets),
+            self.only_targets(row) as seen,
             self.model.get_output_embeddings().register_forward_pre_hook(project_nothing),
         ):
             self.model(**self.inputs(row))

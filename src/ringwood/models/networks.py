@@ -1,8 +1,7 @@
 """The root modules. Each maps a forest to a value for each target: objectives see no layers or logits."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -12,7 +11,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
-from ringwood.forest.batch import Branch, Forest
+from ringwood.forest.batch import Branch, Forest, Ids
 from ringwood.forest.row import Part, Row, whole
 from ringwood.models.distribution import UNCHANGED, Distribution
 from ringwood.models.positions import first_position
@@ -31,7 +30,7 @@ class Network(nn.Module):
     def __init__(self, model: PreTrainedModel, *, has_dropout: bool) -> None:
         super().__init__()
         self.model = model
-        self.heads = nn.ModuleDict()
+        self.heads: Any = nn.ModuleDict()
         """What we add to the model, and save beside it."""
         self.first_position = first_position(model)
         self.has_types = getattr(model.config, "type_vocab_size", 0) > 1
@@ -39,6 +38,10 @@ class Network(nn.Module):
         self.obstacle: str | None = "it has not been proved"
         """Why the model must run one sequence at a time; None once the flat row is proved right for it."""
         self.device = torch.device("cpu")
+        self.new_weights: set[str] = set()
+        """The weights of a pretrained model's new head."""
+        self.replicas = 1
+        """How many ranks hold the values of each target, once a ring has collected them."""
         self.autocast = False
         self.recomputes = False
         self.lay_out: Callable[[Forest, torch.device], Part] = whole
@@ -90,12 +93,42 @@ class Network(nn.Module):
         return inputs | {"use_cache": False}
 
     def own_inputs(self, branches: Sequence[Branch]) -> dict[str, Any]:
-        """The model's keywords for sequences of one length, under its own attention."""
-        tokens = self.ids(np.stack([branch.tokens for branch in branches]))
-        inputs = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
+        """The model's keywords for a padded batch, under its own attention."""
+        lengths = np.array([len(branch.tokens) for branch in branches])
+        mask = np.arange(lengths.max()) < lengths[:, None]
+
+        def spread(rows: list[Ids]) -> Tensor:
+            table = np.zeros(mask.shape, np.int64)
+            table[mask] = np.concatenate(rows)
+            return self.ids(table)
+
+        inputs = {
+            "input_ids": spread([branch.tokens for branch in branches]),
+            "attention_mask": self.ids(mask),
+        }
         if self.has_types:
-            inputs["token_type_ids"] = self.ids(np.stack([branch.types for branch in branches]))
+            inputs["token_type_ids"] = spread([branch.types for branch in branches])
         return inputs
+
+    def aimed(self, forest: Forest) -> Forest:
+        """The forest with only the targets that this network can read."""
+        return forest
+
+    def counted_once(self, values: Tensor) -> Tensor:
+        """For what every rank of a ring computes alike, whose gradients will be summed."""
+        return values.detach() + (values - values.detach()) / self.replicas
+
+    @contextmanager
+    def only_targets(self, row: Row) -> Iterator[list[Tensor]]:
+        """The model's head is given only the targets' hidden states, which are put in the list too."""
+        seen = []
+
+        def keep_targets(base: nn.Module, inputs: Any, output: Any) -> None:
+            output.last_hidden_state = output.last_hidden_state[:, row.targets]
+            seen.append(output.last_hidden_state[0])
+
+        with self.model.base_model.register_forward_hook(keep_targets):
+            yield seen
 
     def hidden(self, row: Row) -> Tensor:
         return self.model.base_model(**self.inputs(row)).last_hidden_state[0, row.targets]
@@ -168,50 +201,7 @@ class LanguageModel(Network):
         )
 
 
-class Scorer(Network):
-    """Gives each target's scores, one for each of the model's labels."""
-
-    reads_any_token = False
-    """Whether it is a decoder with a plain score head. Any other classifier scores only a whole sequence."""
-
-    def forward(self, forest: Forest) -> Tensor:
-        if not self.reads_any_token:
-            return self._whole_sequences(forest)
-        if not self.flat:
-            with self.arithmetic():
-                hidden = torch.cat(
-                    [self.own_outputs(branch)[self.ids(branch.rows)] for branch in forest.branches]
-                )
-            return self._score(hidden)
-        part = self.lay_out(forest, self.device)
-        with self.arithmetic():
-            hidden = self.hidden(part.row)
-        return part.collect(self._score(hidden))
-
-    def _score(self, hidden: Tensor) -> Tensor:
-        # Outside autocast: a loss takes the difference of two scores, and bfloat16 would round it away.
-        return _widened(self.model.score(hidden.to(self.model.score.weight.dtype)))
-
-    def _whole_sequences(self, forest: Forest) -> Tensor:
-        """Sequences of one length run together, which needs no padding."""
-        of_length = defaultdict(list)
-        for index, branch in enumerate(forest.branches):
-            # transformers' decoders refuse a batch unless their config names a pad token.
-            alone = index if self.model.config.pad_token_id is None else None
-            of_length[len(branch.tokens), alone].append(index)
-        scores: dict[int, Tensor] = {}
-        for indices in of_length.values():
-            with self.arithmetic():
-                logits = self.model(**self.own_inputs([forest.branches[index] for index in indices])).logits
-            scores.update(zip(indices, logits, strict=True))
-        return _widened(torch.stack([scores[index] for index in range(len(scores))]))
-
-
 def _recomputed(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     if not torch.is_grad_enabled():
         return function(*args, **kwargs)
     return checkpoint(function, *args, use_reentrant=False, **kwargs)
-
-
-def _widened(scores: Tensor) -> Tensor:
-    return scores.to(torch.promote_types(scores.dtype, torch.float32))

@@ -27,7 +27,9 @@ MICRO_TOKENS_RANGE = (128, 16_384)
 
 
 class Runner:
-    def __init__(self, config: Config, mesh: Mesh) -> None:
+    def __init__(self, config: Config, mesh: Mesh, *, learning: bool = True) -> None:
+        self.learning = learning
+        """False where a finished model is only used."""
         self.config = config
         self.mesh = mesh
         self.hardware = Hardware.choose(config.train, mesh)
@@ -56,7 +58,7 @@ class Runner:
         if trained and self.config.train.recompute:
             network.recompute_layers()
         if layout.ring and network.flat:
-            network.lay_out = layout.ring.lay_out
+            network.lay_out, network.replicas = layout.ring.lay_out, layout.ring.size
         self.networks[name] = network
         return network
 

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from transformers import GenerationConfig, PreTrainedTokenizerBase
 
-from ringwood.errors import first_line, not_written
+from ringwood.errors import InputError, first_line, not_written
 from ringwood.models.networks import Network
 
 FORMAT = 1
@@ -20,25 +22,45 @@ SAMPLING_KEYS = ("temperature", "top_k", "top_p", "min_p", "typical_p", "epsilon
 def save_model(
     network: Network, tokenizer: PreTrainedTokenizerBase, folder: Path, about: dict[str, Any]
 ) -> None:
-    """The folder appears whole or not at all."""
-    model = network.model
-    draft = folder.with_name(f".{folder.name}.partial")
-    shutil.rmtree(draft, ignore_errors=True)
-    if model.can_generate():
-        _drop_unused_sampling_keys(model.generation_config)
-    try:
-        model.save_pretrained(draft)
+    if network.model.can_generate():
+        _drop_unused_sampling_keys(network.model.generation_config)
+    with written_whole(folder) as draft:
+        network.model.save_pretrained(draft)
         if network.heads:
             save_file(network.heads.state_dict(), draft / HEADS)
         tokenizer.save_pretrained(draft)
         (draft / "ringwood.json").write_text(json.dumps({"format": FORMAT, **about}, indent=2) + "\n")
+
+
+@contextmanager
+def written_whole(folder: Path) -> Iterator[Path]:
+    """A draft to fill, which then takes the folder's place. The folder appears whole or not at all."""
+    draft = folder.with_name(f".{folder.name}.partial")
+    shutil.rmtree(draft, ignore_errors=True)
+    try:
+        draft.mkdir(parents=True)
+        yield draft
+        if folder.exists():
+            folder.rename(draft / ".old")  # So that a half-deleted one never has the name.
+        draft.rename(folder)
     except (OSError, SafetensorError) as error:
-        shutil.rmtree(draft, ignore_errors=True)
         raise not_written(folder, first_line(error)) from None
-    if folder.exists():
-        folder.rename(draft / ".old")  # So that a half-deleted one never has the name.
-    draft.rename(folder)
-    shutil.rmtree(folder / ".old", ignore_errors=True)
+    finally:
+        for leftover in (draft, folder / ".old"):
+            shutil.rmtree(leftover, ignore_errors=True)
+
+
+def read_about(folder: str) -> dict[str, Any]:
+    if not (path := Path(folder, "ringwood.json")).exists():
+        return {}
+    try:
+        about = json.loads(path.read_bytes())
+        version = about["format"]
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} cannot be read: {first_line(error)}.") from None
+    if version > FORMAT:
+        raise InputError(f"{folder} has format {version}, from a later Ringwood. Upgrade to open it.")
+    return about
 
 
 def load_heads(network: Network, folder: str) -> None:

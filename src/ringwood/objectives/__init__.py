@@ -1,10 +1,20 @@
 """One file for each task, and the losses."""
 
 from ringwood.objectives.base import Objective
+from ringwood.objectives.classify import Classify
 from ringwood.objectives.lm import LM
 from ringwood.objectives.mlm import MLM
 from ringwood.objectives.ppo import PPO
 from ringwood.objectives.reward import RewardModel
 from ringwood.objectives.sft import SFT
+from ringwood.objectives.tag import Tag
 
-OBJECTIVES: dict[str, type[Objective]] = {"mlm": MLM, "lm": LM, "sft": SFT, "reward": RewardModel, "ppo": PPO}
+OBJECTIVES: dict[str, type[Objective]] = {
+    "mlm": MLM,
+    "lm": LM,
+    "sft": SFT,
+    "reward": RewardModel,
+    "ppo": PPO,
+    "classify": Classify,
+    "tag": Tag,
+}

@@ -57,8 +57,10 @@ class Term:
 @dataclass(frozen=True)
 class Plan:
     updates: list[list[Term]]
-    metrics: dict[str, float] = field(default_factory=dict)
+    metrics: dict[str, Any] = field(default_factory=dict)
     samples: list[dict[str, Any]] = field(default_factory=list)
+    tables: dict[str, Any] = field(default_factory=dict)
+    """What an evaluation has to say beyond its figures."""
 
 
 @dataclass(frozen=True)
@@ -75,17 +77,18 @@ class Objective(ABC):
     """It reads data when built, and weights only in `load_models`, so mistakes in data surface first."""
 
     default_length: ClassVar[int] = 1024
+    head_pace: ClassVar[float] = 1
+    """A new head's learning rate, as a multiple of the pretrained model's."""
     model: Network
     """The network that the run is for, and saves."""
 
     def __init__(self, runner: Runner) -> None:
         self.runner = runner
         self.config = config = runner.config
-        tokenizer = own_tokenizer(config, runner.mesh)
-        self.source = ModelSource("model", config.model, config.seed, tokenizer, config.data.max_length)
+        self.source = self.model_source()
         self.trained: dict[str, Trained] = {}
         self.max_length = self.length_limit("data", config.data, self.default_length)
-        self.data = Dataset.load("data", config.data, self.read, config)
+        self.data = Dataset.load("data", config.data, self.read, config, self.strata)
 
     @abstractmethod
     def read(self, source: Source) -> Examples: ...
@@ -100,6 +103,32 @@ class Objective(ABC):
     def assess(self, examples: Sequence[Example]) -> Plan:
         """An evaluation: the trainer measures the plan's terms, and updates nothing."""
         return self.prepare(0, examples)
+
+    def model_source(self) -> ModelSource:
+        config = self.config
+        return ModelSource("model", config.model, config.seed, self.own_tokenizer(), config.data.max_length)
+
+    def own_tokenizer(self) -> PreTrainedTokenizerBase | None:
+        return own_tokenizer(self.config, self.runner.mesh)
+
+    def strata(self, examples: Examples) -> list[str] | None:
+        return None
+
+    def default_epochs(self, steps_in_epoch: int) -> float:
+        return 1
+
+    @property
+    def selects_by(self) -> str | None:
+        """The default of `train.select_by`. A task that has one is evaluated after each epoch."""
+        return None
+
+    def about(self) -> dict[str, Any]:
+        """For the model's ringwood.json."""
+        return {}
+
+    def findings(self) -> list[str]:
+        """For the check's report."""
+        return []
 
     def derived(self, means: Metrics) -> Metrics:
         """Figures that follow from an evaluation's means."""
@@ -121,7 +150,7 @@ class Objective(ABC):
 
     def train(self, name: str, network: N, lr: float) -> N:
         """Have the trainer update this network, with an optimizer and clipping of its own."""
-        self.trained[name] = Trained(self.runner.place(name, network, trained=True), lr)
+        self.trained[name] = Trained(self.runner.place(name, network, trained=self.runner.learning), lr)
         return network
 
 

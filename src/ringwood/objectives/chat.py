@@ -1,6 +1,5 @@
 """What the tasks that train on chats have in common: a template, and a reader of records."""
 
-from contextlib import suppress
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -8,7 +7,6 @@ from ringwood.data import store
 from ringwood.data.dataset import sources
 from ringwood.data.examples import Examples
 from ringwood.data.files import Source
-from ringwood.data.messages import BadRecord
 from ringwood.data.readers import ChatReader
 from ringwood.data.rendering import Renderer
 from ringwood.data.templates import set_template
@@ -39,7 +37,5 @@ class ChatObjective(Objective):
 
     def _is_continuation(self) -> bool:
         """Whether the data are bare prompts to continue, to judge by the first record."""
-        for record in sources("data", self.config.data)["train"].records():
-            with suppress(BadRecord):  # It is reported, with the others, when the file is read.
-                return self.reader.continues(self.reader.parse(record, self.config.data))
-        return False
+        records = store.parsed(sources("data", self.config.data)["train"], self.reader)
+        return next(map(self.reader.continues, records), False)

@@ -30,6 +30,34 @@ def perplexity(loss: float) -> float:
     return torch.tensor(loss, dtype=torch.float64).exp().item()  # Infinite, where math.exp would raise.
 
 
+def one_class(
+    logits: Tensor, targets: Tensor, weights: Tensor, class_weights: Tensor, smoothing: float
+) -> Sums:
+    """`targets` are one-hot. A class's weight is the weight of its records."""
+    weights = weights * (targets @ class_weights.to(targets))
+    losses = F.cross_entropy(logits, targets, label_smoothing=smoothing, reduction="none")
+    return {
+        "loss": (weights * losses).sum(),
+        "accuracy": targets.gather(1, logits.argmax(1, keepdim=True)).sum(),
+    }
+
+
+def several_classes(logits: Tensor, targets: Tensor, weights: Tensor, class_weights: Tensor) -> Sums:
+    """Summed over the classes. A class's weight is that of the records that have it."""
+    losses = F.binary_cross_entropy_with_logits(
+        logits, targets, pos_weight=class_weights.to(targets), reduction="none"
+    )
+    return {"loss": weights @ losses.sum(1)}
+
+
+def squared_error(values: Tensor, targets: Tensor, weights: Tensor) -> Sums:
+    return {"loss": weights @ (values - targets).square()[:, 0]}
+
+
+def weighted_likelihood(values: Tensor, weights: Tensor) -> Sums:
+    return {"loss": -(weights @ values[:, -1])}
+
+
 def ranking(scores: Tensor, sizes: Tensor) -> Sums:
     """Bradley-Terry. Each record's scores come best first, and its pairs share a weight of one."""
     record = torch.repeat_interleave(sizes)

@@ -12,8 +12,8 @@ from ringwood.config.schema import ModelConfig
 from ringwood.data.examples import Example
 from ringwood.data.readers import Prompts
 from ringwood.errors import InputError
+from ringwood.models.labellers import Scorer
 from ringwood.models.loading import ModelSource
-from ringwood.models.networks import Scorer
 from ringwood.objectives import losses
 from ringwood.objectives.base import Item, Plan, Term, count_targets
 from ringwood.objectives.chat import ChatObjective

@@ -56,6 +56,11 @@ def local(tensor: Tensor) -> Tensor:
     return tensor.to_local() if isinstance(tensor, DTensor) else tensor
 
 
+def whole(tensor: Tensor, device: torch.device) -> Tensor:
+    """All of a tensor, from every rank's part."""
+    return tensor.detach().to(device).full_tensor() if isinstance(tensor, DTensor) else tensor.detach()  # type: ignore[attr-defined]
+
+
 def _sum_of_squares(tensor: Tensor) -> Tensor:
     """By rows: over an embedding matrix, a CPU's own float32 norm is out by a part in a thousand."""
     flat = tensor.reshape(-1)

@@ -86,7 +86,7 @@ class ModelReward:
 
     def __call__(self, exchanges: Sequence[Exchange]) -> tuple[Scores, dict[str, float]]:
         texts = [self._tokens(exchange) for exchange in exchanges]
-        fitted = [self._fitted(tokens) for tokens in texts]
+        fitted = [self.network.readable(tokens, self.source.max_length) for tokens in texts]
         logits = torch.cat(
             self.runner.infer(self.network, [Branch.read_at_end(tokens) for tokens in fitted])
         ).double()
@@ -98,29 +98,14 @@ class ModelReward:
             scores = logits.softmax(-1)[:, self.label]
         if not scores.isfinite().all():
             raise InputError(f"`{self.source.key}`: {self.source.name} gives scores that are not finite.")
-        cut = sum(len(fit) < len(text) for fit, text in zip(fitted, texts, strict=True))
+        cut = sum(len(text) > (self.source.max_length or math.inf) for text in texts)
         return scores.numpy(), {"cut": cut / len(texts)} if cut else {}
 
     def _tokens(self, exchange: Exchange) -> list[int]:
         try:
-            tokens = self.renderer.scored(
-                exchange.prompt.chat.followed_by([say("assistant", exchange.answer)])
-            )
+            return self.renderer.scored(exchange.prompt.chat.followed_by([say("assistant", exchange.answer)]))
         except BadRecord as error:
             raise InputError(f"{exchange.prompt.place}: for `{self.source.key}`, {error}.") from None
-        # transformers reads a decoder's score at the last token that is not its pad token.
-        while (
-            self.network.reads_any_token
-            and len(tokens) > 1
-            and tokens[-1] == self.network.model.config.pad_token_id
-        ):
-            tokens.pop()
-        return tokens
-
-    def _fitted(self, tokens: list[int]) -> list[int]:
-        """Too long a text keeps its first token, often CLS or BOS, and its end, which holds the answer."""
-        limit = self.source.max_length
-        return tokens if limit is None or len(tokens) <= limit else tokens[:1] + tokens[1 - limit :]
 
     def _label(self, key: str, label: int | str | None) -> int | None:
         labels = self.network.model.config.id2label

@@ -13,6 +13,8 @@ from ringwood.console import duration, printable
 from ringwood.data.dataset import Dataset
 from ringwood.data.examples import Example, Examples
 from ringwood.errors import InputError, first_line
+from ringwood.inference.export import export_model
+from ringwood.models.small import Small
 from ringwood.parallel.mesh import Mesh
 from ringwood.training.trainer import Trainer
 
@@ -43,8 +45,10 @@ def check_stage(name: str, config: Config, mesh: Mesh, stand_in: Path, *, timed:
     try:
         trainer = Trainer(config, mesh)
         _try_largest_update(trainer)
-        trainer.evaluate(limit=1)
+        _require_selectable(trainer, trainer.evaluate(limit=1).metrics)
         trainer.save_model(stand_in)
+        if config.export:
+            mesh.once(lambda: export_model(stand_in, config.export, stand_in.with_name("export")))
         if timed:
             start = time.perf_counter()
             trainer.step(1, learning=False)
@@ -59,6 +63,15 @@ def check_stage(name: str, config: Config, mesh: Mesh, stand_in: Path, *, timed:
         raise
     peak = max(mesh.gather(trainer.runner.hardware.peak_memory()))
     return StageCheck(name, trainer.steps, peak, seconds, _findings(trainer))
+
+
+def _require_selectable(trainer: Trainer, metrics: dict[str, float]) -> None:
+    names = [key.removeprefix("eval/") for key in metrics]
+    if trainer.select_by and trainer.select_by not in names:
+        choices = f"It may be {', '.join(names)} or last" if names else "It needs `data.eval`"
+        raise InputError(f"`train.select_by`: no evaluation gives `{trainer.select_by}`. {choices}.")
+    if trainer.config.train.patience and not trainer.select_by:
+        raise InputError("`train.patience` needs `data.eval` and `train.select_by`, to tell what is better.")
 
 
 def _try_largest_update(trainer: Trainer) -> None:
@@ -90,9 +103,9 @@ def _findings(trainer: Trainer) -> list[str]:
     lines += [
         f"{name} runs one whole sequence at a time, which is slower: {network.obstacle}"
         for name, network in runner.networks.items()
-        if network.obstacle
+        if network.obstacle and not isinstance(network.model, Small)
     ]
-    lines += _describe(objective.data, objective.show)
+    lines += _describe(objective.data, objective.show) + objective.findings()
     if trainer.ptx:
         lines += _describe(trainer.ptx.data, objective.show)
     if not trainer.config.rewards:  # An on-policy batch exists only after a rollout.
@@ -102,8 +115,8 @@ def _findings(trainer: Trainer) -> list[str]:
 
 def summary(data: Dataset) -> list[str]:
     lines = []
-    for part, examples in {"train": data.train, "eval": data.held_out}.items():
-        if examples:
+    for part in ("train", "eval", "test"):
+        if examples := data.part(part):
             lengths = examples.lengths
             lines.append(
                 f"{data.block}.{part}: {len(examples):,} examples, "
@@ -115,7 +128,7 @@ def summary(data: Dataset) -> list[str]:
 
 def _describe(data: Dataset, show: Callable[[Example], list[str]]) -> list[str]:
     texts = show(data.train[0])
-    heading = f"its first example{', with the trained tokens in ⟦ ⟧' * any('⟦' in text for text in texts)}:"
+    heading = f"its first example{', with what is trained in ⟦ ⟧' * any('⟦' in text for text in texts)}:"
     more = [f"  and {len(texts) - SEQUENCES_SHOWN} more sequences"] * (len(texts) > SEQUENCES_SHOWN)
     return [
         *summary(data),

@@ -30,7 +30,8 @@ class Checkpoints:
         names = (path.name.removeprefix("step-") for path in self.folder.glob("step-*"))
         return sorted(int(name) for name in names if name.isdigit())
 
-    def save(self, step: int, state: dict[str, Any], keep: int) -> None:
+    def save(self, step: int, state: dict[str, Any], keep: int, best: int | None) -> None:
+        """The last `keep` are kept, and the best."""
         self.mesh.once(self._discard_draft)
         try:
             with warnings.catch_warnings(action="ignore"):  # It warns of being used in one process.
@@ -38,7 +39,7 @@ class Checkpoints:
         except CheckpointException as error:
             self.mesh.once(self._discard_draft)
             raise not_written(self._path(step), _cause(error)) from None
-        self.mesh.once(lambda: self._commit(step, keep))
+        self.mesh.once(lambda: self._commit(step, keep, best))
 
     def load(self, step: int, state: dict[str, Any]) -> None:
         """Fill the tensors of `state` in place."""
@@ -56,7 +57,7 @@ class Checkpoints:
     def _path(self, step: int) -> Path:
         return self.folder / f"step-{step:06}"
 
-    def _commit(self, step: int, keep: int) -> None:
+    def _commit(self, step: int, keep: int, best: int | None) -> None:
         try:
             with open(self.draft / "ringwood.json", "w") as file:
                 json.dump({"format": FORMAT, "step": step}, file)
@@ -67,7 +68,7 @@ class Checkpoints:
         except OSError as error:
             self._discard_draft()
             raise not_written(self._path(step), _cause(error)) from None
-        for old in self.steps()[:-keep]:
+        for old in set(self.steps()[:-keep]) - {best}:
             self._path(old).rename(self.draft)  # So that a half-deleted one is never among the whole.
             self._discard_draft()
 

@@ -20,7 +20,17 @@ from ringwood.training.identity import differences, identity, resolved
 FORMAT = 1
 LOGS = ("metrics.jsonl", "samples.jsonl")
 # run.json marks the folder as ours. It is moved last, so that an interrupted restart can be repeated.
-ENTRIES = ("model", "checkpoints", "config.yaml", *LOGS, "run.json")
+ENTRIES = (
+    "model",
+    "checkpoints",
+    "onnx",
+    "pt2",
+    "config.yaml",
+    "evaluation.json",
+    "errors.jsonl",
+    *LOGS,
+    "run.json",
+)
 
 
 class RunFolder:
@@ -29,7 +39,11 @@ class RunFolder:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.path = Path(config.output)
-        self.length = {"steps": config.train.steps, "epochs": config.train.epochs}
+        self.length = {
+            "steps": config.train.steps,
+            "epochs": config.train.epochs,
+            "patience": config.train.patience,
+        }
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -96,11 +110,20 @@ class RunFolder:
         self._replace("config.yaml", yaml_text.dump(resolved(self.config)))
         for name in LOGS:
             if (self.path / name).exists():
+                kept = [line for line in self.read(name) if step and line["step"] <= step]
                 self._replace(
-                    name, _json_lines(line for line in self.read(name) if step and line["step"] <= step)
+                    name, _json_lines({k: v for k, v in line.items() if not _is_final(k)} for line in kept)
                 )
 
-    def finish(self) -> None:
+    def finish(self, final: dict[str, float], tables: dict[str, Any]) -> None:
+        """`final` joins the last line of metrics."""
+        if final:
+            *lines, last = self.read("metrics.jsonl")
+            self._replace("metrics.jsonl", _json_lines([*lines, last | final]))
+        if tables:
+            self._replace("errors.jsonl", _json_lines(tables["errors"]))
+            others = {name: table for name, table in tables.items() if name != "errors"}
+            self._replace("evaluation.json", json.dumps(others, ensure_ascii=False) + "\n")
         self._write_state(self._state() | {"finished": self.length})
 
     def append(self, name: str, lines: list[dict[str, Any]]) -> None:
@@ -113,7 +136,10 @@ class RunFolder:
         return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
 
     def last_metrics(self) -> dict[str, float]:
-        return next(reversed(self.read("metrics.jsonl")), {})
+        """The last line, with the evaluation of the model that was kept."""
+        lines = self.read("metrics.jsonl")
+        kept = next(line for line in lines if line["step"] == lines[-1].get("best_step", lines[-1]["step"]))
+        return lines[-1] | {name: value for name, value in kept.items() if name.startswith("eval/")}
 
     def _state(self) -> dict[str, Any]:
         try:
@@ -143,6 +169,10 @@ class RunFolder:
                     os.fsync(file.fileno())
         except OSError as error:
             raise not_written(self.path / name, first_line(error)) from None
+
+
+def _is_final(key: str) -> bool:
+    return key.startswith("test/") or key == "best_step"
 
 
 def _json_lines(lines: Iterable[dict[str, Any]]) -> str:

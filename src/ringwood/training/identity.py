@@ -15,8 +15,8 @@ from ringwood.hashing import digest_files
 FREE = {
     "output", "data.cache", "ptx.data.cache", "model.trust_remote_code",
     "train.steps", "train.epochs", "train.device", "train.micro_tokens", "train.recompute",
-    "train.eval_every", "train.save_every", "train.keep",
-    "parallel.sequence", "parallel.shard", "parallel.offload",
+    "train.eval_every", "train.save_every", "train.keep", "train.patience",
+    "parallel.processes", "parallel.sequence", "parallel.shard", "parallel.offload",
 }  # fmt: skip
 
 
@@ -40,7 +40,7 @@ def identity(config: Config) -> dict[str, Any]:
     for key, value in settings.items():
         if key.endswith(".function"):  # By its name alone, so that a fault in it can be mended.
             settings[key] = value.rpartition(":")[2]
-        elif key in ("model.chat_template", "model.tokenizer") and os.path.isfile(value):
+        elif key in ("model.chat_template", "model.tokenizer", "model.vectors") and os.path.isfile(value):
             settings[key] = _content([Path(value)])
     return {key: value for key, value in settings.items() if key not in FREE}
 

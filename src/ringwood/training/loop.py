@@ -8,12 +8,14 @@ from ringwood.config.schema import SECONDS_IN, Config
 from ringwood.config.stages import model_folder
 from ringwood.console import say
 from ringwood.errors import Diverged, InputError, RunError
+from ringwood.inference.export import export_model
 from ringwood.parallel.mesh import Mesh
 from ringwood.parallel.signals import StopRequest
 from ringwood.training.checkpoints import Checkpoints
 from ringwood.training.folder import RunFolder
-from ringwood.training.progress import StepProgress
+from ringwood.training.progress import StepProgress, figures
 from ringwood.training.samples import show_before_and_after
+from ringwood.training.selection import Selection
 from ringwood.training.trainer import Trainer
 
 
@@ -27,6 +29,14 @@ class Loop:
         self.checkpoints = Checkpoints(self.folder.path, mesh)
         self.saved_step = mesh.once(lambda: resumable_step(config, self.trainer.steps, mesh))
         self.saved_at = time.monotonic()
+        history = mesh.once(
+            lambda: [
+                line
+                for line in self.folder.read("metrics.jsonl")
+                if line["step"] <= self.saved_step and "eval/count" in line
+            ]
+        )
+        self.selection = Selection(self.trainer.select_by, config.train.patience, history)
 
     def run(self, stop: StopRequest) -> None:
         if self.saved_step:
@@ -35,13 +45,34 @@ class Loop:
         self.mesh.once(lambda: self.folder.start(self.saved_step))
         with StepProgress(self.name, self.trainer.steps) as progress:
             for step in range(self.saved_step + 1 if self.saved_step else 0, self.trainer.steps + 1):
+                if self.selection.is_exhausted:
+                    say(f"{self.name}: stopped early, after {self.selection.waited} evaluations with no gain")
+                    break
                 try:
                     self._advance(step, progress)
                     self._save_if_due(step, stop)
                 except Diverged as error:
                     raise self._diverged(step, error) from None
-        self.trainer.save_model(Path(model_folder(self.config)))
-        self.mesh.once(self.folder.finish)
+        self._finish()
+
+    def _finish(self) -> None:
+        """Take the best model, test it, and save it."""
+        trainer, best, model = self.trainer, self.selection.best_step, Path(model_folder(self.config))
+        if best and best != self.saved_step:
+            self.checkpoints.load(best, trainer.state())
+            say(f"{self.name}: keeping the model of step {best}, the best by {trainer.select_by}")
+        tested = trainer.evaluate("test")
+        if tested.metrics:
+            say(f"{self.name}  {figures(tested.metrics, 'test/')}")
+        tables = tested.tables or (trainer.evaluate().tables if trainer.objective.selects_by else {})
+        trainer.save_model(model)
+        if runtime := self.config.export:
+            self.mesh.once(lambda: export_model(model, runtime, self.folder.path / runtime))
+        self.mesh.once(
+            lambda: self.folder.finish(
+                _defined(tested.metrics) | ({"best_step": best} if best else {}), tables
+            )
+        )
         if self.mesh.is_first:
             show_before_and_after(self.folder.read("samples.jsonl"))
 
@@ -52,11 +83,11 @@ class Loop:
             start = time.perf_counter()
             line |= self.trainer.step(step)
             line["seconds"] = time.perf_counter() - start
-        is_last, every = step == self.trainer.steps, self.config.train.eval_every
-        metrics, samples = (
-            self.trainer.evaluate() if is_last or step % (every or self.trainer.steps) == 0 else ({}, [])
-        )
-        line |= metrics
+        samples = []
+        if step == self.trainer.steps or step % self.trainer.eval_every == 0:
+            evaluation = self.trainer.evaluate()
+            line, samples = line | _defined(evaluation.metrics), evaluation.samples
+            self.selection.consider(line)
         if len(line) > 1:
             self.mesh.once(lambda: self._log(line, samples))
             progress.show(line)
@@ -66,8 +97,9 @@ class Loop:
         self.folder.append("samples.jsonl", [{"step": line["step"]} | sample for sample in samples])
 
     def _save_if_due(self, step: int, stop: StopRequest) -> None:
-        is_last, signal = step == self.trainer.steps, stop.on_any_rank()
-        if step and (is_last or signal or self.mesh.once(lambda: self._save_is_due(step))):
+        is_last, signal = step == self.trainer.steps or self.selection.is_exhausted, stop.on_any_rank()
+        is_best = step == self.selection.best_step
+        if step and (is_last or is_best or signal or self.mesh.once(lambda: self._save_is_due(step))):
             self._save(step)
         if signal and not is_last:
             raise RunError(
@@ -88,8 +120,12 @@ class Loop:
 
     def _save(self, step: int) -> None:
         self.trainer.require_sound_weights()
-        self.checkpoints.save(step, self.trainer.state(), self.config.train.keep)
+        self.checkpoints.save(step, self.trainer.state(), self.config.train.keep, self.selection.best_step)
         self.saved_step, self.saved_at = step, time.monotonic()
+
+
+def _defined(metrics: dict[str, Any]) -> dict[str, float]:
+    return {name: value for name, value in metrics.items() if value is not None}
 
 
 def resumable_step(config: Config, steps: int, mesh: Mesh) -> int:

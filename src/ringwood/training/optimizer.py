@@ -1,6 +1,7 @@
 """AdamW, clipping and the schedule, for one trained network."""
 
 import math
+from collections import defaultdict
 
 import torch
 from torch import Tensor
@@ -11,18 +12,28 @@ from ringwood.parallel.layout import Layout, local
 
 
 class Optimizer:
-    def __init__(self, network: Network, lr: float, settings: TrainConfig, layout: Layout) -> None:
+    def __init__(
+        self, network: Network, lr: float, settings: TrainConfig, layout: Layout, head_pace: float
+    ) -> None:
         self.network = network
         self.layout = layout
         self.lr = lr
         self.max_norm = settings.clip or math.inf
         self.weights = dict([*network.model.named_parameters(), *network.heads.named_parameters("heads")])
+        # What is new on a pretrained model starts from nothing, so it learns faster than the rest.
+        new = network.new_weights and network.new_weights | {
+            n for n in self.weights if n.startswith("heads.")
+        }
+        members = defaultdict(list)
+        for name, weight in self.weights.items():
+            members[weight.ndim > 1, name in new].append(weight)
         groups = [
             {
-                "params": [w for w in self.weights.values() if w.ndim > 1],
-                "weight_decay": settings.weight_decay,
-            },
-            {"params": [w for w in self.weights.values() if w.ndim <= 1], "weight_decay": 0.0},
+                "params": weights,
+                "weight_decay": settings.weight_decay * is_matrix,
+                "pace": head_pace if is_new else 1,
+            }
+            for (is_matrix, is_new), weights in members.items()
         ]
         self.adamw = torch.optim.AdamW(groups, lr=lr, fused=True)
         # Made now, and not in the first step, so that the check sees a later step's memory and a
@@ -55,7 +66,7 @@ class Optimizer:
 
     def step(self, lr_factor: float) -> None:
         for group in self.adamw.param_groups:
-            group["lr"] = self.lr * lr_factor
+            group["lr"] = self.lr * lr_factor * group["pace"]
         self.adamw.step()
         self.adamw.zero_grad()
 

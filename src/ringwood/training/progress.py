@@ -9,7 +9,19 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from ringwood.console import Heartbeat, console, duration, say
 
-SHOWN = ("loss", "perplexity", "accuracy", "order_accuracy", "reward", "kl", "ptx_loss")
+SHOWN = (
+    "loss",
+    "perplexity",
+    "accuracy",
+    "order_accuracy",
+    "macro_f1",
+    "slot_f1",
+    "frame_accuracy",
+    "rmse",
+    "reward",
+    "kl",
+    "ptx_loss",
+)
 
 
 class StepProgress:
@@ -36,15 +48,17 @@ class StepProgress:
         heading = f"{self.name} step {step}/{self.steps}"
         if step:
             self.seconds.append(line["seconds"])
-            status = f"{_figures(line)}  {duration(fmean(self.seconds) * (self.steps - step))} left"
+            status = f"{figures(line)}  {duration(fmean(self.seconds) * (self.steps - step))} left"
             self.bar.update(self.task, completed=step, description=status)
             if step == self.steps:
                 say(f"{heading}  {status}")
             elif not console.is_terminal:
                 self.heartbeat.say(f"{heading}  {status}")
-        if held_out := _figures(line, "eval/"):
+        if held_out := figures(line, "eval/"):
             say(f"{heading}  {held_out}")
 
 
-def _figures(line: dict[str, float], prefix: str = "") -> str:
-    return "  ".join(f"{prefix}{name} {line[prefix + name]:.3f}" for name in SHOWN if prefix + name in line)
+def figures(line: dict[str, float], prefix: str = "") -> str:
+    return "  ".join(
+        f"{prefix}{name} {line[prefix + name]:.3f}" for name in SHOWN if line.get(prefix + name) is not None
+    )

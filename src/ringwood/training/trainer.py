@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -31,18 +32,25 @@ def read_data(runner: Runner) -> tuple[Objective, Ptx | None]:
 
 
 class Trainer:
-    def __init__(self, config: Config, mesh: Mesh) -> None:
+    def __init__(self, config: Config, mesh: Mesh, *, learning: bool = True) -> None:
         self.config = config
         self.mesh = mesh
-        self.runner = Runner(config, mesh)
+        self.runner = Runner(config, mesh, learning=learning)
         self.objective, self.ptx = read_data(self.runner)
         self.objective.load_models()
         self.optimizers = {
-            name: Optimizer(trained.network, trained.lr, config.train, self.runner.layout)
+            name: Optimizer(
+                trained.network, trained.lr, config.train, self.runner.layout, self.objective.head_pace
+            )
             for name, trained in self.objective.trained.items()
+            if learning
         }
         epoch = self.objective.data.steps_in_epoch(config.train.batch_size)
-        self.steps = config.train.steps or math.ceil(round((config.train.epochs or 1) * epoch, 6))
+        epochs = config.train.epochs or self.objective.default_epochs(epoch)
+        self.steps = config.train.steps or math.ceil(round(epochs * epoch, 6))
+        selects_by = self.objective.selects_by if self.objective.data.held_out else None
+        self.select_by = None if config.train.select_by == "last" else config.train.select_by or selects_by
+        self.eval_every = config.train.eval_every or (epoch if selects_by or self.select_by else self.steps)
 
     def step(self, step: int, *, learning: bool = True) -> Metrics:
         """Train step `step`, counted from 1. It depends on nothing but the weights and the optimizers."""
@@ -72,21 +80,20 @@ class Trainer:
         return metrics
 
     @torch.no_grad()
-    def evaluate(self, limit: int | None = None) -> tuple[Metrics, list[dict[str, Any]]]:
-        """The figures on held-out data, or on its first `limit` examples, and any sampled answers."""
-        metrics: Metrics = {}
-        samples = []
-        if held_out := self.objective.data.held_out:
-            plan = self.objective.assess(held_out.first(limit))
-            metrics, samples = {"count": len(held_out)} | plan.metrics, plan.samples
+    def evaluate(self, part: str = "eval", limit: int | None = None) -> Plan:
+        """The findings on `data.eval`, `data.test` or `data.train`, or on its first `limit` examples."""
+        plan, metrics = Plan([]), {}
+        if examples := self.objective.data.part(part):
+            plan = self.objective.assess(examples.first(limit))
+            metrics = {"count": len(examples)} | plan.metrics
             for term in (term for terms in plan.updates for term in terms):
                 metrics |= self._run(term, training=False)
             metrics |= self.objective.derived(metrics)
-        if self.ptx and (held_out := self.ptx.data.held_out):
-            metrics["ptx_loss"] = self._run(self.ptx.term(held_out.first(limit)), training=False)["loss"]
-        metrics = {f"eval/{name}": value for name, value in metrics.items()}
+        if self.ptx and (examples := self.ptx.data.part(part)):
+            metrics["ptx_loss"] = self._run(self.ptx.term(examples.first(limit)), training=False)["loss"]
+        metrics = {f"{part}/{name}": value for name, value in metrics.items()}
         _require_finite(metrics)
-        return metrics, samples
+        return replace(plan, metrics=metrics)
 
     def require_sound_weights(self) -> None:
         """An update can ruin a model whose loss was finite just before it. Such a model is never saved."""
@@ -99,7 +106,10 @@ class Trainer:
         return {name: optimizer.state() for name, optimizer in self.optimizers.items()}
 
     def save_model(self, folder: Path) -> None:
-        tokenizer, about = self.objective.source.tokenizer, {"task": self.config.task}
+        tokenizer, about = (
+            self.objective.source.tokenizer,
+            {"task": self.config.task} | self.objective.about(),
+        )
         with self.runner.whole(self.objective.model, to_save=True) as network:
             self.mesh.once(lambda: save_model(network, tokenizer, folder, about))
 
@@ -141,5 +151,5 @@ def _means(updates: Iterable[Metrics]) -> Metrics:
 
 def _require_finite(metrics: Metrics) -> None:
     for name, value in metrics.items():
-        if not math.isfinite(value):
+        if value is not None and not math.isfinite(value):
             raise Diverged(f"{name} is {value}")

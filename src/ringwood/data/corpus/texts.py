@@ -4,25 +4,23 @@ import re
 from collections.abc import Iterator
 
 from ringwood.data import messages
-from ringwood.data.files import PIECE, Record, Source
-from ringwood.data.messages import BadRecord
+from ringwood.data.files import PIECE, Record, Source, placed
 from ringwood.data.shapes import Fields
-from ringwood.errors import InputError
 
 # A cut comes before white space, which belongs to the next word for most tokenizers.
 SENTENCE_END = re.compile(r"(?<=[.!?])(?=\s+\S)|(?<=[。！？])(?=.)|(?<=\S)(?=[ \t]*\n\s*\S)")  # noqa: RUF001
 
 
 def text_of(record: Record, source: Source) -> str:
-    try:
+    if isinstance(record.value, str) and not source.in_memory:
+        return record.value
+    with placed(record):
         if isinstance(record.value, str):
-            return messages.text(record.value, "text") if source.in_memory else record.value
+            return messages.text(record.value, "text")
         fields = Fields(record.value, source.settings)
         if "text" not in fields.names:
             raise fields.unknown_shape("{text}")
         return fields.text("text")
-    except BadRecord as error:
-        raise InputError(f"{record.place}: {error}.") from None
 
 
 def pieces(text: str, *, by_sentence: bool) -> Iterator[str]:

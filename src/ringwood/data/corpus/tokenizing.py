@@ -50,7 +50,7 @@ class Batch:
 def tokenize(source: Source, tokenizer: PreTrainedTokenizerBase, *, by_sentence: bool) -> Path:
     """The cache entry for this corpus. It does not depend on `max_length`."""
     core = bare_tokenizer(tokenizer)
-    reading = source.settings.model_dump(include={"columns", "format", "encoding"})
+    reading = source.settings.reading
     entry = cache.entry(source.settings, source.identity(), reading, core.to_str(), by_sentence)
     if not entry.exists():
         draft = entry.with_suffix(".partial")

@@ -57,7 +57,7 @@ def _trained(config: Config) -> Path:
     if source.is_synthetic or source.has_megatron_files:
         raise InputError("`model.tokenizer`: training one needs text in `data.train`. Name a tokenizer.")
     size = config.model.settings.get("vocab_size", DEFAULT_SIZE)
-    reading = config.data.model_dump(include={"columns", "format", "encoding"})
+    reading = config.data.reading
     entry = cache.entry(config.data, source.identity(), reading, size, config.task)
 
     def train(folder: Path) -> None:

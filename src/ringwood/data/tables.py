@@ -1,0 +1,153 @@
+"""CSV, TSV and xlsx, as spreadsheets and people save them -> records. Every cell stays text."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+from ringwood.config.schema import DataConfig
+from ringwood.data.names import KNOWN, plain
+from ringwood.errors import InputError, first_line
+
+Lines = Callable[[], Iterator[str]]
+Rows = Iterator[tuple[int, list[str]]]
+
+DELIMITERS = ",;\t|"
+ROWS_TO_JUDGE_BY = 50
+csv.field_size_limit(2**30)  # The limit on a record's size is the one that applies.
+
+
+def delimited(path: Path, lines: Lines, settings: DataConfig, *, tabs: bool) -> Rows:
+    declared = re.fullmatch(r"sep=(.)\s*", next(lines(), ""))  # Excel's own hint.
+    delimiter = settings.delimiter or (declared[1] if declared else "\t" if tabs else _delimiter(lines))
+    quoted = settings.quoted if settings.quoted is not None else delimiter != "\t" or _is_quoted(lines)
+    reader = _reader(lines(), delimiter, quoted=quoted)
+    number = 1
+    try:
+        for cells in reader:
+            if not (declared and number == 1):
+                yield number, cells
+            number = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, line {number}: a quote is not closed properly ({error}). Double the quotes inside a "
+            f"quoted "
+            "cell or, if quotes are ordinary text in this file, set `data.quoted: false`."
+        ) from None
+
+
+def sheet(path: Path, settings: DataConfig) -> Rows:
+    import openpyxl
+
+    try:
+        book = openpyxl.load_workbook(path, read_only=True, data_only=True)
+    except (OSError, BadZipFile, KeyError, ValueError) as error:
+        raise InputError(f"{path}: cannot be read as an xlsx workbook: {first_line(error)}.") from None
+    try:
+        for page in book:
+            page.reset_dimensions()  # Some programs write a wrong size, which would hide rows.
+        filled = [page.title for page in book if page.sheet_state == "visible" and any(map(any, page.values))]
+        if (settings.sheet or next(iter(filled), book.sheetnames[0])) not in book or (
+            len(filled) > 1 and not settings.sheet
+        ):
+            raise InputError(f"{path}: set `data.sheet` to one of its sheets: {', '.join(filled)}.")
+        for name in [settings.sheet] if settings.sheet else filled:
+            yield from ((number, list(map(_cell, row))) for number, row in enumerate(book[name].values, 1))
+    finally:
+        book.close()
+
+
+def records(path: Path, rows: Rows, settings: DataConfig) -> Iterator[tuple[int, dict[str, str | None]]]:
+    rows = (row for row in rows if _filled(row[1]))
+    start = list(islice(rows, ROWS_TO_JUDGE_BY))
+    if not start:
+        return
+    if isinstance(settings.header, list):
+        names = settings.header
+    elif not settings.header:
+        names = [str(index) for index in range(max(len(cells) for _, cells in start))]
+    else:
+        index = _header_row([cells for _, cells in start], settings)
+        names, start = _names(path, *start[index]), start[index + 1 :]
+    for number, cells in chain(start, rows):
+        if settings.header is True and [cell.strip() for cell in cells] == names:
+            continue  # The header again, as where files were joined.
+        if _filled(cells[len(names) :]) and not isinstance(settings.header, list):
+            raise InputError(
+                f"{path}, line {number}: {len(cells)} cells under {len(names)} headings. Put quotes round "
+                f"a text "
+                "that holds the delimiter, or set `data.delimiter`."
+            )
+        values = chain(cells, [None] * len(names))
+        yield (
+            number,
+            {
+                name or f"column {i}": cell
+                for i, (name, cell) in enumerate(zip(names, values, strict=False))
+                if name or cell
+            },
+        )
+
+
+def _reader(lines: Iterator[str], delimiter: str, *, quoted: bool, strict: bool = True) -> Any:
+    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    return csv.reader(
+        lines, delimiter=delimiter, quoting=quoting, strict=strict, skipinitialspace=delimiter != "\t"
+    )
+
+
+def _delimiter(lines: Lines) -> str:
+    """The one that gives the most rows the same number of cells, of at least two."""
+
+    def evenness(delimiter: str) -> tuple[int, int]:
+        rows = islice(_reader(lines(), delimiter, quoted=True, strict=False), ROWS_TO_JUDGE_BY)
+        widths = Counter(len(cells) for cells in rows if len(cells) > 1)
+        return max(((count, width) for width, count in widths.items()), default=(0, 0))
+
+    return max(DELIMITERS, key=evenness)
+
+
+def _is_quoted(lines: Lines) -> bool:
+    """Spreadsheets quote a TSV's cells. In other TSV files a quote is just text, and need not be closed."""
+    bare = Counter(line.count("\t") + 1 for line in lines() if line.strip())
+    try:
+        quoted = Counter(len(cells) for cells in _reader(lines(), "\t", quoted=True) if _filled(cells))
+    except csv.Error:
+        return False
+    return len(bare) > 1 or quoted == bare
+
+
+def _header_row(rows: list[list[str]], settings: DataConfig) -> int:
+    """Past any title rows, which are known by having fewer cells filled."""
+    mapped = (
+        name for each in settings.columns.values() for name in ([each] if isinstance(each, str) else each)
+    )
+    known, filled = KNOWN | set(map(plain, mapped)), list(map(_filled, rows))
+    for index, cells in enumerate(rows):
+        if known & set(map(plain, cells)) and filled[index] > max(filled[:index], default=0):
+            return index
+    return next(index for index, count in enumerate(filled) if count >= min(2, max(filled)))
+
+
+def _names(path: Path, number: int, cells: list[str]) -> list[str]:
+    names = [cell.strip() for cell in cells]
+    if twice := [name for name, count in Counter(map(plain, names)).items() if name and count > 1]:
+        raise InputError(
+            f"{path}, line {number}: two columns are headed `{twice[0]}`. Rename one or, if the file has no "
+            "header, list its columns' names in `data.header`."
+        )
+    return names
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return "" if value is None else str(value)

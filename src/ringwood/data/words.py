@@ -1,0 +1,70 @@
+"""The small models' vocabulary: the words of the training texts, and optional vectors for them."""
+
+import gzip
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors
+from transformers import PreTrainedTokenizerBase, PreTrainedTokenizerFast
+
+from ringwood.errors import InputError, first_line
+
+SPECIALS = {"pad_token": "[PAD]", "unk_token": "[UNK]", "cls_token": "[CLS]", "sep_token": "[SEP]"}
+MOST_WORDS = 100_000
+# Files of vectors list common words first. This many join the vocabulary even if training never shows them.
+WORDS_FROM_VECTORS = 20_000
+# A word, with any combining marks; or one other character. Chinese and Japanese go character by character.
+WORD = r"[[\w\p{M}]&&[^\p{Han}\p{Hiragana}\p{Katakana}]]+|\S"
+
+
+def word_tokenizer(texts: Iterable[str], vectors: str | None, *, at_spaces: bool) -> PreTrainedTokenizerBase:
+    normalizer = normalizers.Sequence([normalizers.NFKC(), normalizers.Lowercase()])
+    splitter = pre_tokenizers.Split(Regex(r"\S+" if at_spaces else WORD), "removed", invert=True)
+    counts = Counter(
+        word for text in texts for word, _ in splitter.pre_tokenize_str(normalizer.normalize_str(text))
+    )
+    words = [*SPECIALS.values(), *(word for word, _ in counts.most_common(MOST_WORDS))]
+    if vectors:
+        words += [word.lower() for word, _ in islice(_entries(vectors), WORDS_FROM_VECTORS)]
+    core = Tokenizer(models.WordLevel({word: id for id, word in enumerate(dict.fromkeys(words))}, "[UNK]"))
+    core.normalizer, core.pre_tokenizer = normalizer, splitter
+    core.post_processor = processors.TemplateProcessing(
+        "[CLS] $A", "[CLS] $A [SEP] $B:1", [("[CLS]", 2), ("[SEP]", 3)]
+    )
+    return PreTrainedTokenizerFast(tokenizer_object=core, **SPECIALS)
+
+
+def vector_width(path: str) -> int:
+    return len(next(_entries(path), ("", ""))[1].split())
+
+
+def read_vectors(path: str, vocabulary: dict[str, int]) -> dict[int, np.ndarray]:
+    """By token. Of several spellings of a word, the file's first is taken."""
+    found, width = {}, vector_width(path)
+    for word, numbers in _entries(path):
+        if (token := vocabulary.get(word.lower())) is not None and token not in found:
+            try:
+                found[token] = np.array(numbers.split(), np.float32).reshape(width)
+            except ValueError:
+                raise InputError(
+                    f"`model.vectors`: in {path}, `{word}` is not followed by {width} numbers."
+                ) from None
+    if not found or not width:
+        raise InputError(f"`model.vectors`: {path} has no vectors. Each line is a word and then its numbers.")
+    return found
+
+
+def _entries(path: str) -> Iterator[tuple[str, str]]:
+    """GloVe's text format, or word2vec's and fastText's, which start with a line of two counts."""
+    opener: Any = gzip.open if path.endswith(".gz") else open
+    try:
+        with opener(path, "rt", encoding="utf-8-sig") as file:
+            for number, line in enumerate(file):
+                word, _, numbers = line.rstrip().partition(" ")
+                if numbers and (number or not (word + numbers).isdecimal()):
+                    yield word, numbers
+    except (OSError, UnicodeError, EOFError) as error:
+        raise InputError(f"`model.vectors`: cannot read {path} as text: {first_line(error)}.") from None

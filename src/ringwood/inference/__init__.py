@@ -1,0 +1,1 @@
+"""Using a trained model: predicting, exporting, chatting and serving."""
