@@ -1,5 +1,6 @@
 """What `scaling.py` runs in each process. They import it, so it is not in that script."""
 
+import os
 import resource
 import time
 
@@ -52,6 +53,8 @@ def tokens_a_second(values, mesh):
 def trainer_step_bytes(values, mesh):
     """The same BERT and length in transformers' Trainer."""
     import transformers as t
+
+    del os.environ["LOCAL_RANK"]  # Or the Trainer would look for other processes.
 
     length, tokenizer = (
         values["data"]["max_length"],

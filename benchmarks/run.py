@@ -96,6 +96,7 @@ def main() -> None:
     parser.add_argument(
         "--tune", nargs="+", type=int, metavar="N", help="time only the peer, at these micro-batches"
     )
+    parser.add_argument("--lora", action="store_true", help="time only Ringwood, with LoRA")
     args = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as scorer:
@@ -111,10 +112,15 @@ def main() -> None:
                 "steps": steps,
                 "batch_size": workload.batch_size,
                 "max_length": workload.max_length,
+                "answers": workload.answers,
+                "new_tokens": workload.new_tokens,
+                "lora": args.lora,
                 "records": records(task, args.data, args.start, steps * workload.batch_size),
             }
             if args.tune:
                 tune(job, args.tune)
+            elif args.lora:
+                show(task, "Ringwood, LoRA", [measure("with_ringwood.py", job, {})])
             else:
                 compare(job, args.repeats)
 

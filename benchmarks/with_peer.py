@@ -18,7 +18,7 @@ from transformers import (
     TrainerCallback,
     TrainingArguments,
 )
-from workloads import LR, NEW_TOKENS
+from workloads import LR, random_rewards
 
 
 class Stopwatch(TrainerCallback):
@@ -55,6 +55,25 @@ def reward(job, settings, tokenizer):
     )
 
 
+def dpo(job, settings, tokenizer):
+    config = trl.DPOConfig(**settings, max_steps=job["steps"], max_length=job["max_length"])
+    records = Dataset.from_list(job["records"])
+    return trl.DPOTrainer(policy(job), policy(job), config, train_dataset=records, processing_class=tokenizer)
+
+
+def grpo(job, settings, tokenizer):
+    config = trl.GRPOConfig(
+        **settings,
+        max_steps=job["steps"],
+        num_generations=job["answers"],
+        max_completion_length=job["new_tokens"],
+        beta=0.0,
+    )
+    return trl.GRPOTrainer(
+        policy(job), random_rewards, config, Dataset.from_list(job["records"]), processing_class=tokenizer
+    )
+
+
 def ppo(job, settings, tokenizer):
     from trl.experimental.ppo import PPOConfig, PPOTrainer
 
@@ -71,7 +90,7 @@ def ppo(job, settings, tokenizer):
         **settings,
         total_episodes=len(prompts),
         num_ppo_epochs=1,
-        response_length=NEW_TOKENS,
+        response_length=job["new_tokens"],
         temperature=1.0,
         stop_token="eos",
         local_rollout_forward_batch_size=job["batch_size"],
@@ -107,7 +126,7 @@ def main():
     settings = {
         "output_dir": job["output"],
         "per_device_train_batch_size": job["micro_batch"],
-        "gradient_accumulation_steps": job["batch_size"] // job["micro_batch"],
+        "gradient_accumulation_steps": job["batch_size"] * job["answers"] // job["micro_batch"],
         "learning_rate": LR,
         "use_cpu": True,
         "bf16": False,
@@ -115,7 +134,15 @@ def main():
         "save_strategy": "no",
         "report_to": "none",
     }
-    build = {"sft": sft, "reward": reward, "ppo": ppo, "mlm": mlm, "classify": classify}[job["task"]]
+    build = {
+        "sft": sft,
+        "reward": reward,
+        "dpo": dpo,
+        "ppo": ppo,
+        "grpo": grpo,
+        "mlm": mlm,
+        "classify": classify,
+    }[job["task"]]
     peer = build(job, settings, AutoTokenizer.from_pretrained(job["model"]))
     stopwatch = Stopwatch()
     peer.add_callback(stopwatch)

@@ -4,7 +4,7 @@ import json
 import sys
 from pathlib import Path
 
-from workloads import LR, NEW_TOKENS
+from workloads import LR, random_rewards
 
 import ringwood
 
@@ -18,8 +18,13 @@ def main():
         "data": {"train": job["records"], "max_length": job["max_length"]},
         "train": {"steps": job["steps"], "batch_size": job["batch_size"], "lr": LR, "device": "cpu"},
     }
-    if job["task"] == "ppo":
-        config |= {"rollout": {"max_new_tokens": NEW_TOKENS}, "rewards": [{"model": job["scorer"]}]}
+    if job["task"] in ("ppo", "grpo"):
+        config["rollout"] = {"max_new_tokens": job["new_tokens"], "samples": job["answers"]}
+        config["rewards"] = [
+            {"model": job["scorer"]} if job["task"] == "ppo" else {"function": random_rewards}
+        ]
+    if job["lora"]:
+        config["model"]["lora"] = {}
     run = ringwood.train(config)
     lines = (run.folder / "metrics.jsonl").read_text().splitlines()
     print(sum(json.loads(line)["seconds"] for line in lines))

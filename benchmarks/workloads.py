@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-NEW_TOKENS = 64
 LR = 1e-5
 
 
@@ -36,12 +35,16 @@ class Workload:
     model: str = DECODER
     steps: int = 2
     max_length: int = 1024
+    answers: int = 1
+    new_tokens: int = 64
 
 
 WORKLOADS = {
     "sft": Workload(16, Peer("1.12.0", 1)),
     "reward": Workload(8, Peer("1.21.0", 1)),
     "ppo": Workload(16, Peer("1.12.0", 4), ("1.12.0",)),  # The last release with PPO.
+    "dpo": Workload(8, Peer("1.12.0", 1)),
+    "grpo": Workload(2, Peer("1.12.0", 8), answers=8, new_tokens=96),
     "mlm": Workload(16, Peer(None, 2), (None,), "google-bert/bert-base-uncased", max_length=512),
     "classify": Workload(32, Peer(None, 32), (None,), "distilbert/distilbert-base-uncased", 20, 512),
 }
@@ -54,6 +57,10 @@ def records(task: str, data: Path, start: int, count: int) -> list[dict]:
             rows = [{"text": row["text"], "label": row["category"]} for row in csv.DictReader(file)]
         random.Random(0).shuffle(rows)
         return rows[start : start + count]
+    if task == "grpo":
+        with open(data / "gsm8k/test.jsonl", encoding="utf-8") as lines:
+            questions = [json.loads(line)["question"] for line in islice(lines, start, start + count)]
+        return [{"prompt": [{"role": "user", "content": question}]} for question in questions]
     if task == "mlm":
         with open(data / "wikitext-2/wiki.valid.raw", encoding="utf-8") as lines:
             paragraphs = (line.strip() for line in lines if line.strip()[:1] not in ("", "="))
@@ -63,9 +70,13 @@ def records(task: str, data: Path, start: int, count: int) -> list[dict]:
             return [instruction(json.loads(line)) for line in islice(lines, start, start + count)]
     with gzip.open(data / "hh-rlhf/pairs.jsonl.gz", "rt", encoding="utf-8") as lines:
         pairs = [json.loads(line) for line in islice(lines, start, start + count)]
-    if task == "reward":
+    if task in ("reward", "dpo"):
         return [{side: turns(text) for side, text in pair.items()} for pair in pairs]
     return [{"prompt": turns(pair["chosen"])[:-1]} for pair in pairs]
+
+
+def random_rewards(completions: list, **columns: list) -> list[float]:
+    return [random.random() for _ in completions]
 
 
 def instruction(record: dict) -> dict:

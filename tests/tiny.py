@@ -62,6 +62,10 @@ def pairs(count, seed=0):
     ]
 
 
+def verdicts(count, seed=0):
+    return [each | {"label": index % 3 > 0} for index, each in enumerate(chats(count, seed))]
+
+
 def prompts(count, seed=0):
     rng = random.Random(seed)
     return [{"question": sentence(rng, 1, 12)} for _ in range(count)]
@@ -183,7 +187,10 @@ def settings(task, zoo, output, **changes):
         "lm": documents,
         "sft": chats,
         "reward": pairs,
+        "dpo": pairs,
+        "kto": verdicts,
         "ppo": prompts,
+        "grpo": prompts,
         "classify": labelled,
         "tag": tagged,
     }[task](7)
@@ -196,13 +203,15 @@ def settings(task, zoo, output, **changes):
     }
     if task in ("mlm", "classify", "tag"):
         values["model"] = {"name": zoo("bert"), "dropout": 0.0}
-    if task == "ppo":
+    if task in ("ppo", "grpo"):
         values |= {"rollout": {"max_new_tokens": 6}, "rewards": [{"function": "tiny:vowels"}]}
     return merged(values, changes)
 
 
 # BERT's key biases have a gradient of zero. In float32, Adam scales its rounding noise up to the whole rate.
 WIDE = {"train": {"precision": "float64"}}
+LORA_AND_PTX = WIDE | {"model": {"lora": {"rank": 2}}, "ptx": {"data": documents(5), "batch_size": 1}}
+GROUPS = {"rollout": {"samples": 3, "stop": "a"}}
 
 # Every kind of run. Each must pass the layout test and the resume test.
 VARIANTS = {
@@ -227,6 +236,15 @@ VARIANTS = {
             "ppo": {"passes": 2, "minibatches": 2},
             "ptx": {"data": documents(5), "batch_size": 3},
         },
+    ),
+    "dpo": lambda zoo: ("dpo", {}),
+    "dpo with lora and ptx": lambda zoo: ("dpo", LORA_AND_PTX),
+    "kto": lambda zoo: ("kto", WIDE),
+    "kto with lora and ptx": lambda zoo: ("kto", LORA_AND_PTX),
+    "grpo": lambda zoo: ("grpo", GROUPS | WIDE),
+    "grpo with lora and ptx": lambda zoo: (
+        "grpo",
+        GROUPS | LORA_AND_PTX | {"grpo": {"kl_coef": 0.1, "passes": 2}},
     ),
 }
 

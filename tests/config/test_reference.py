@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from ringwood.config.schema import Block
+from ringwood.config.block import Block
 from ringwood.config.validation import blocks
 
 PAGE = Path(__file__).parents[2] / "docs/config.md"

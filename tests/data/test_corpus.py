@@ -14,7 +14,7 @@ from transformers import AutoTokenizer
 
 import ringwood
 from ringwood import InputError
-from ringwood.config.schema import DataConfig
+from ringwood.config.data import DataConfig
 from ringwood.data import files
 from ringwood.data.corpus import megatron, texts, tokenizing
 from ringwood.data.corpus.documents import Documents, running_total

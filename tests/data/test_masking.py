@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tiny
 
-from ringwood.config.schema import MLMConfig
+from ringwood.config.tasks import MLMConfig
 from ringwood.data.corpus.masking import Masker
 
 WORDS = tiny.tokenizer("bert")

@@ -3,7 +3,6 @@ import tiny
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ringwood.data.messages import BadRecord
 from ringwood.data.rendering import Renderer
 from ringwood.data.shapes import Chat
 from ringwood.data.templates import set_template
@@ -97,7 +96,6 @@ def test_any_text_stays_text_and_training_starts_where_sampling_does(question, a
 
 def test_tools_are_never_dropped_in_silence():
     talk = chat("a cat", "sat", tools=[{"name": "search"}])
-    with pytest.raises(BadRecord, match="leaves out `tools`"):
-        CHATML.answers(talk)
+    assert "search" in CHATML.decode(CHATML.answers(talk)[0][0])
     plain = renderer("gpt2", "plain")
     assert "search" in plain.decode(plain.answers(talk)[0][0])

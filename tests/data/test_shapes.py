@@ -1,7 +1,7 @@
 import pytest
 import tiny
 
-from ringwood.config.schema import DataConfig
+from ringwood.config.data import DataConfig
 from ringwood.data import shapes
 from ringwood.data.messages import BadRecord
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ringwood import InputError
-from ringwood.config.schema import DataConfig
+from ringwood.config.data import DataConfig
 from ringwood.data.files import Source
 
 CLEAN = [{"text": 'a, "b"\nc; é', "label": "007"}, {"text": "猫", "label": "NA"}]

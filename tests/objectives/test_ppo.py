@@ -83,9 +83,9 @@ def test_the_reward_rises(config, zoo):
     run = ringwood.train(values)
     first, *_, last = tiny.read_lines(run.folder / "metrics.jsonl")
     assert last["eval/reward"] > 2 * first["eval/reward"]
-    assert [sample["step"] for sample in tiny.read_lines(run.folder / "samples.jsonl")] == [0] * 64 + [
+    assert [sample["step"] for sample in tiny.read_lines(run.folder / "samples.jsonl")] == [0] * 16 + [
         15
-    ] * 64
+    ] * 16
 
 
 def test_equal_advantages_whiten_to_zero():

@@ -24,8 +24,9 @@ def test_draws_follow_the_distribution():
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_greedy_answers_equal_generate(config, zoo, family, monkeypatch):
     monkeypatch.setattr(cache, "CALL_COST", 6)  # Several buckets.
+    monkeypatch.setattr(cache, "ROOM", 2)
     folder = zoo(family)
-    _, episodes = rollout(config, model={"name": folder}, rollout={"top_k": 1, "max_new_tokens": 9})
+    _, episodes = rollout(config, model={"name": folder}, rollout={"top_p": 1e-9, "max_new_tokens": 9})
     for branch in episodes.branches:
         prompt = torch.tensor(branch.tokens[: branch.rows[0] + 1])[None]
         expected = tiny.plain(folder).generate(prompt, max_new_tokens=9, do_sample=False)
@@ -72,6 +73,18 @@ def test_answers_do_not_depend_on_the_micro_batches(config):
     _, together = rollout(config, train={"precision": "float64"})
     _, apart = rollout(config, train={"precision": "float64", "micro_tokens": 1})
     assert together.samples == apart.samples
+
+
+@pytest.mark.parametrize("family", ["mistral", "bloom"])
+def test_nor_on_when_they_join_the_batch(config, zoo, family, monkeypatch):
+    changes = {
+        "model": {"name": zoo(family)},
+        "rollout": {"stop": ["a", "o"], "samples": 3, "max_new_tokens": 12},
+    }
+    _, together = rollout(config, train={"precision": "float64"}, **changes)
+    monkeypatch.setattr(cache, "CALL_COST", 6)
+    _, in_turn = rollout(config, train={"precision": "float64", "micro_tokens": 10}, **changes)
+    assert together.samples == in_turn.samples
 
 
 def test_rewards_see_the_answer_up_to_a_stop_text(config):

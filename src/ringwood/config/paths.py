@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ringwood.config.schema import SYNTHETIC
+from ringwood.config.data import SYNTHETIC
 
 Keys = tuple[Any, ...]
 

@@ -5,8 +5,9 @@ from typing import Any, get_args
 
 from pydantic import ValidationError
 
+from ringwood.config.block import Block
 from ringwood.config.paths import setting_name
-from ringwood.config.schema import Block, Config
+from ringwood.config.schema import Config
 from ringwood.errors import InputError, did_you_mean
 
 # What other trainers call the settings that people look for first.

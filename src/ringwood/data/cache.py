@@ -10,7 +10,7 @@ from typing import Any
 
 import transformers
 
-from ringwood.config.schema import DataConfig
+from ringwood.config.data import DataConfig
 from ringwood.errors import InputError
 from ringwood.hashing import digest, digest_files
 

@@ -8,7 +8,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from ringwood.config.schema import Config, DataConfig
+from ringwood.config.data import DataConfig
+from ringwood.config.schema import Config
 from ringwood.data.examples import Example, Examples, Indices
 from ringwood.data.files import Source
 from ringwood.errors import InputError

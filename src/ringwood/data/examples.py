@@ -18,6 +18,8 @@ class Example:
     """For language modelling, a flag on each token."""
     details: str = ""
     """Whatever else the task needs to know of the record, as JSON."""
+    index: int = 0
+    """Its place among its `Examples`."""
 
 
 class Rows(Protocol):
@@ -36,22 +38,25 @@ class Examples:
     """The source's oddities, and what was cut or dropped."""
     columns: list[str] = field(default_factory=list)
     """Every field that some record has."""
+    widest: int = 1
+    """The most sequences in one of a file's records."""
 
     @classmethod
-    def of(cls, rows: Rows, notes: Sequence[str] = (), columns: Sequence[str] = ()) -> Self:
-        return cls(rows, np.arange(len(rows.lengths)), list(notes), list(columns))
+    def of(cls, rows: Rows, notes: Sequence[str] = (), columns: Sequence[str] = (), widest: int = 1) -> Self:
+        return cls(rows, np.arange(len(rows.lengths)), list(notes), list(columns), widest)
 
     @classmethod
     def joined(cls, parts: Sequence["Examples"]) -> "Examples":
         notes = [note for part in parts for note in part.notes]
         columns = dict.fromkeys(column for part in parts for column in part.columns)
-        return parts[0] if len(parts) == 1 else cls.of(_Joined(parts), notes, list(columns))
+        widest = max((part.widest for part in parts), default=1)
+        return parts[0] if len(parts) == 1 else cls.of(_Joined(parts), notes, list(columns), widest)
 
     def __len__(self) -> int:
         return len(self.indices)
 
     def __getitem__(self, index: int) -> Example:
-        return self.rows[int(self.indices[index])]
+        return replace(self.rows[int(self.indices[index])], index=int(index))
 
     def first(self, count: int | None) -> list[Example]:
         return [self[index] for index in range(len(self))[:count]]

@@ -15,7 +15,7 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import parquet
 
-from ringwood.config.schema import SYNTHETIC, DataConfig
+from ringwood.config.data import SYNTHETIC, DataConfig
 from ringwood.data import cache, tables
 from ringwood.data.messages import BadRecord
 from ringwood.errors import InputError, first_line

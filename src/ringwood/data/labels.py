@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ringwood.config.schema import ClassifyConfig
+from ringwood.config.tasks import ClassifyConfig
 from ringwood.data.labelled import Labelled
 from ringwood.errors import InputError
 

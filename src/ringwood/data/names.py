@@ -2,7 +2,7 @@
 
 from typing import Any, get_args
 
-from ringwood.config.schema import Role
+from ringwood.config.data import Role
 
 # For labelled texts. An earlier name is preferred to a later one.
 USUAL = {

@@ -4,11 +4,12 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any, ClassVar, Generic, TypeVar
 
 from transformers import PreTrainedTokenizerBase
 
-from ringwood.config.schema import DataConfig
+from ringwood.config.data import DataConfig
 from ringwood.data import messages, shapes
 from ringwood.data.examples import Example
 from ringwood.data.files import Record
@@ -125,19 +126,54 @@ class Rankings(ChatReader[list[Chat]]):
         return chats[0].continues
 
     def encode(self, chats: list[Chat], note: Note) -> list[Example]:
-        sequences = [tuple(self.renderer.scored(chat)) for chat in chats]
+        whole = self._example(chats)
         if any(_is_empty(chat.messages[-1]) for chat in chats):
             note("with an empty answer")
-        if len(set(sequences)) < len(sequences):
+        if len(set(map(tuple, whole.tokens))) < len(chats):
             note("with identical answers")
         if any(chat.messages[:-1] != chats[0].messages[:-1] for chat in chats):
             note("whose chats part before the last turn")
 
         def cut() -> Example | None:
-            kept = [ids[: self.limit] for ids in sequences]
-            return Example(kept) if len(set(kept)) > 1 else None
+            tokens, trained = (
+                [each[: self.limit] for each in side] for side in (whole.tokens, whole.trained)
+            )
+            return (
+                Example(tokens, trained)
+                if len(set(map(tuple, tokens))) > 1 and all(map(any, trained))
+                else None
+            )
 
-        return self._fit(Example(sequences), cut, "the answers do not differ within them", note)
+        return self._fit(whole, cut, "the answers do not differ within them", note)
+
+    def _example(self, chats: list[Chat]) -> Example:
+        return Example([self.renderer.scored(chat) for chat in chats])
+
+
+class Preferences(Rankings):
+    """The same, with flags on the answers from where the chats part."""
+
+    def _example(self, chats: list[Chat]) -> Example:
+        turns = zip(*(chat.messages[:-1] for chat in chats), strict=False)
+        shared = len(list(takewhile(lambda same: all(turn == same[0] for turn in same), turns)))
+        sequences = [self.renderer.answers(replace(chat, given=shared))[-1] for chat in chats]
+        return Example([ids for ids, _ in sequences], [flags for _, flags in sequences])
+
+
+class Verdicts(ChatReader[tuple[Chat, bool]]):
+    """Chats whose last answer is marked good or bad."""
+
+    @staticmethod
+    def parse(record: Record, settings: DataConfig) -> tuple[Chat, bool]:
+        return shapes.verdict(Fields(record.value, settings))
+
+    @staticmethod
+    def continues(parsed: tuple[Chat, bool]) -> bool:
+        return parsed[0].continues
+
+    def encode(self, parsed: tuple[Chat, bool], note: Note) -> list[Example]:
+        examples = Answers(self.settings, self.limit, self.renderer).encode(parsed[0], note)
+        return [replace(example, details=json.dumps(parsed[1])) for example in examples]
 
 
 @dataclass(frozen=True)

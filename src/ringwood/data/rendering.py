@@ -1,5 +1,6 @@
 """Chats -> tokens. Training, sampling and scoring all go through here, so they cannot disagree."""
 
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -35,7 +36,7 @@ class Renderer:
 
     def prompt(self, chat: Chat) -> list[int]:
         """What the model reads before it answers."""
-        chat = self._escaped(chat)
+        chat = self._escaped(self._with_tools_shown(chat))
         return self._encode([(self._render(chat, chat.messages, asking=True), False)])[0]
 
     def answers(self, chat: Chat) -> list[tuple[list[int], list[bool]]]:
@@ -44,7 +45,7 @@ class Renderer:
         Each answer follows the text that the template shows at that turn. That is one sequence for
         the whole chat, unless the template rewrites earlier turns as the chat goes on.
         """
-        chat = self._escaped(chat)
+        chat = self._escaped(self._with_tools_shown(chat))
         sequences: list[list[Piece]] = []
         so_far = ""
         for turn in answer_turns(chat):
@@ -59,7 +60,7 @@ class Renderer:
     def scored(self, chat: Chat) -> list[int]:
         """What a reward model reads: the whole chat in its template or, if it has none, the bare text."""
         if self.tokenizer.chat_template:
-            chat = self._escaped(chat)
+            chat = self._escaped(self._with_tools_shown(chat))
             return self._encode([(self._render(chat, chat.messages), False)])[0]
         *context, answer = (message["content"] for message in chat.messages)
         text = "\n\n".join(context) + ("" if chat.continues else "\n\n") + answer
@@ -112,27 +113,35 @@ class Renderer:
         if whole != asked + answer["content"] + ending:
             lead = self._render(chat, [*before, say("assistant", PLACEHOLDER)]).rpartition(PLACEHOLDER)[0]
             start = _answer_start(asked, lead, whole)
-        if answer.get("tool_calls") and whole == self._render(
-            chat, [*before, say("assistant", answer["content"])]
-        ):
-            raise BadRecord("the chat template leaves out `tool_calls`; set `model.chat_template` to `plain`")
         end = self.tokenizer.convert_ids_to_tokens(self.end_token)
         text, has_end, _ = whole[start:].rpartition(end)
         return whole[:start], (text if has_end else whole[start:].removesuffix(ending)) + end
 
     def _render(self, chat: Chat, messages: list[Message], *, asking: bool = False) -> str:
-        def render(tools: list[Any] | None) -> str:
-            return self.tokenizer.apply_chat_template(
-                messages, tools, add_generation_prompt=asking, tokenize=False
-            )
-
         try:
-            text = render(chat.tools)
-            if chat.tools and text == render(None):
-                raise BadRecord("the chat template leaves out `tools`; set `model.chat_template` to `plain`")
+            return self.tokenizer.apply_chat_template(
+                messages, chat.tools, add_generation_prompt=asking, tokenize=False
+            )
         except (TemplateError, TypeError, ValueError) as error:
             raise BadRecord(f"the chat template refuses it: {first_line(error)}") from None
-        return text
+
+    def _with_tools_shown(self, chat: Chat) -> Chat:
+        """Where the template would leave out schemas or calls, they are written into the messages as JSON."""
+        turns = chat.messages
+        if any(turn.get("tool_calls") for turn in turns) and "tool_calls" not in str(
+            self.tokenizer.chat_template
+        ):
+            turns = [_with_calls_as_text(turn) for turn in turns]
+        chat = replace(chat, messages=turns)
+        if not chat.tools or self._render(chat, turns) != self._render(replace(chat, tools=None), turns):
+            return chat
+        has_system = turns[0]["role"] == "system"
+        text = (
+            f"{turns[0]['content']}\n\n" * has_system
+            + f"Tools:\n{json.dumps(chat.tools, ensure_ascii=False)}"
+        )
+        turns = [say("system", text), *turns[has_system:]]
+        return replace(chat, messages=turns, tools=None, given=chat.given + (not has_system))
 
     def _escaped(self, chat: Chat) -> Chat:
         """Break up special tokens that a text spells out, so that they stay text and forge no turn."""
@@ -165,6 +174,16 @@ class Renderer:
 
     def _tokenize(self, texts: list[str]) -> list[list[int]]:
         return self.tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]
+
+
+def _with_calls_as_text(turn: Message) -> Message:
+    if not (calls := turn.get("tool_calls")):
+        return turn
+    calls = calls if isinstance(calls, list) else [calls]
+    texts = [
+        json.dumps(c.get("function", c) if isinstance(c, dict) else c, ensure_ascii=False) for c in calls
+    ]
+    return say(turn["role"], "\n".join(filter(None, [turn["content"], *texts])))
 
 
 def _answer_start(asked: str, lead: str, whole: str) -> int:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ringwood.config.schema import DataConfig
+from ringwood.config.data import DataConfig
 from ringwood.data import messages as read
 from ringwood.data.messages import BadRecord, Message, say
 from ringwood.data.names import plain
@@ -127,7 +127,20 @@ def ranking(fields: Fields) -> list[Chat]:
         raise fields.unknown_shape(PAIR_SHAPES)
     if any(chat.messages[-1]["role"] != "assistant" for chat in chats):
         raise BadRecord("`chosen` and `rejected` must each end with the assistant's answer")
+    if not all(any(turn["role"] == "user" for turn in chat.messages) for chat in chats):
+        raise BadRecord("the chat has no user's message before its answers")
     return chats
+
+
+def verdict(fields: Fields) -> tuple[Chat, bool]:
+    """A chat with only its last answer to train, and whether that answer is good."""
+    role = fields.first("label", "kto_tag")
+    if role is None:
+        raise fields.unknown_shape("{prompt, completion, label} or {messages, label}")
+    if (mark := str(fields[role]).strip().lower()) not in ("true", "false", "1", "0"):
+        raise BadRecord(f"`{fields.name(role)}` must be true or false, but is {fields[role]!r:.40}")
+    chat = sft(fields)
+    return replace(chat, given=answer_turns(chat)[-1]), mark in ("true", "1")
 
 
 def prompt(fields: Fields) -> Chat:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+from pyarrow import compute
 
 from ringwood.data import cache
 from ringwood.data.examples import Example, Examples
@@ -66,7 +67,10 @@ class Tally:
 
 def load(source: Source, reader: Reader[Any], mesh: Mesh) -> Examples:
     entry = mesh.once_on_each_machine(partial(tokenize, source, reader))
-    return Examples.of(Table(entry / "examples.arrow"), **json.loads((entry / "about.json").read_text()))
+    rows, about = Table(entry / "examples.arrow"), json.loads((entry / "about.json").read_text())
+    return Examples.of(
+        rows, **about, widest=compute.max(compute.list_value_length(rows.table["tokens"])).as_py()
+    )
 
 
 def tokenize(source: Source, reader: Reader[Any]) -> Path:

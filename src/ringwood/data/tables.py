@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
 
-from ringwood.config.schema import DataConfig
+from ringwood.config.data import DataConfig
 from ringwood.data.names import KNOWN, plain
 from ringwood.errors import InputError, first_line
 

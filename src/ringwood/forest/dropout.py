@@ -24,17 +24,23 @@ class Masks:
             np.random.SFC64(seed) if device.type == "cpu" else torch.Generator(device).manual_seed(seed)
         )
 
+    def kept(self, like: Tensor) -> Tensor:
+        """A byte for each value: 0 where it is dropped, else 1."""
+        if isinstance(self.source, torch.Generator):
+            return like.new_empty(like.shape, dtype=torch.uint8).bernoulli_(
+                1 / self.scale, generator=self.source
+            )
+        levels = self.source.random_raw(math.ceil(like.numel() / 4)).view(np.uint16)[: like.numel()]
+        return torch.from_numpy((levels >= self.threshold).view(np.uint8)).view(like.shape)
+
     def next(self, like: Tensor) -> Tensor:
         """0 where a value is dropped, and elsewhere the factor that keeps the mean."""
-        if isinstance(self.source, torch.Generator):
-            return torch.empty_like(like).bernoulli_(1 / self.scale, generator=self.source).mul_(self.scale)
-        levels = self.source.random_raw(math.ceil(like.numel() / 4)).view(np.uint16)[: like.numel()]
-        kept = torch.from_numpy((levels >= self.threshold).view(np.uint8))
-        return kept.view(like.shape).to(like.dtype).mul_(self.scale)
+        return self.kept(like).to(like.dtype).mul_(self.scale)
 
 
 def dropout(values: Tensor, rate: float) -> Tensor:
-    return values * Masks(new_seed(), rate, values.device).next(values)
+    masks = Masks(new_seed(), rate, values.device)
+    return (values * masks.kept(values)).mul_(masks.scale)
 
 
 def quicken_dropout(model: nn.Module) -> None:

@@ -10,7 +10,7 @@ from ringwood.config.stages import load_stages
 from ringwood.models.loading import ModelSource, quiet_transformers
 
 # What a run's result is, whichever way it was trained.
-USED_AS = {"ppo": "sft"}
+USED_AS = dict.fromkeys(["dpo", "kto", "ppo", "grpo"], "sft")
 
 
 def open_config(

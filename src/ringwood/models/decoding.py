@@ -22,65 +22,62 @@ Next = tuple[list[int], Tensor]
 
 
 class Decoding(Protocol):
-    def start(self) -> Next: ...
-
-    def step(self, tokens: dict[int, int]) -> Next:
-        """Add a token to each of these rows. The others are finished."""
+    def step(self, tokens: dict[int, int], prompts: dict[int, Ids]) -> Next:
+        """Add a token to each of these rows, and start those. Any other row is finished."""
 
 
 class BatchedDecoding:
     """All rows in one forward pass. Equal prompts, and equal prefixes, are read once."""
 
-    def __init__(
-        self, model: LanguageModel, prompts: Sequence[Ids], new_tokens: int, micro_tokens: int
-    ) -> None:
+    def __init__(self, model: LanguageModel, micro_tokens: int) -> None:
         self.model = model
-        self.prompts = [Branch.read_at_end(prompt) for prompt in prompts]
         self.micro_tokens = micro_tokens
-        self.cache = DecodingCache([len(prompt) for prompt in prompts], new_tokens, model.device)
+        self.cache = DecodingCache(model.device)
+        self.linear = [layer for layer in model.modules() if type(layer) is nn.Linear]
 
-    def start(self) -> Next:
-        order, logits = [], []
-        groups = [[prompt] for prompt in self.prompts]
-        for rows in packing.pack(groups, range(len(groups)), self.micro_tokens, merge=True):
-            forest = Forest.of([self.prompts[row] for row in rows])
-            row = whole(forest, self.model.device).row
-            logits.append(
-                self.model.logits(replace(row, attend=self.cache.recording(row.attend, forest, rows)))
+    def step(self, tokens: dict[int, int], prompts: dict[int, Ids]) -> Next:
+        self.cache.keep(tokens)
+        parts = [self._extend(tokens)] if tokens else []
+        parts += self._start(prompts) if prompts else []
+        return _joined(parts)
+
+    def _start(self, prompts: dict[int, Ids]) -> Iterator[Next]:
+        self.cache.admit({row: len(prompt) for row, prompt in prompts.items()})
+        rows, groups = list(prompts), [[Branch.read_at_end(prompt)] for prompt in prompts.values()]
+        for indices in packing.pack(groups, range(len(groups)), self.micro_tokens, merge=True):
+            forest, own = (
+                Forest.of([groups[index][0] for index in indices]),
+                [rows[index] for index in indices],
             )
-            order += rows
-        return order, torch.cat(logits)
+            row = whole(forest, self.model.device).row
+            yield own, self.model.logits(replace(row, attend=self.cache.recording(row.attend, forest, own)))
 
-    def step(self, tokens: dict[int, int]) -> Next:
-        self.cache.drop(set(self.cache.rows) - tokens.keys())
+    def _extend(self, tokens: dict[int, int]) -> Next:
         rows, ids = self.cache.rows, self.model.ids
         row = Row(ids([tokens[row] for row in rows]), self.cache.advance(), ids(range(len(rows))), self.cache)
-        with _weights_first(self.model):
+        with _weights_first(self.linear if self.model.device.type == "cpu" else []):
             return rows, self.model.logits(row)
 
 
 class SeparateDecoding:
     """One row at a time, on the model's own attention and cache."""
 
-    def __init__(self, model: LanguageModel, prompts: Sequence[Ids]) -> None:
+    def __init__(self, model: LanguageModel) -> None:
         self.model = model
-        self.sequences = [prompt.tolist() for prompt in prompts]
+        self.sequences: dict[int, list[int]] = {}
         self.caches: dict[int, dict[str, Cache]] = {}
 
-    def start(self) -> Next:
-        distinct = {tuple(tokens): tokens for tokens in self.sequences}
-        read = {key: self._read(tokens, {}) for key, tokens in distinct.items()}
-        results = [read[tuple(tokens)] for tokens in self.sequences]
-        self.caches = {row: copy.deepcopy(cache) for row, (_, cache) in enumerate(results)}
-        return list(self.caches), torch.stack([logits for logits, _ in results])
-
-    def step(self, tokens: dict[int, int]) -> Next:
-        results = {}
-        for row, token in tokens.items():
-            self.sequences[row].append(token)
-            results[row] = self._read([token] if self.caches[row] else self.sequences[row], self.caches[row])
+    def step(self, tokens: dict[int, int], prompts: dict[int, Ids]) -> Next:
+        self.sequences = {row: [*self.sequences[row], token] for row, token in tokens.items()}
+        results = {
+            row: self._read([token] if self.caches[row] else self.sequences[row], self.caches[row])
+            for row, token in tokens.items()
+        }
+        self.sequences |= {row: prompt.tolist() for row, prompt in prompts.items()}
+        read = {key: self._read(list(key), {}) for key in {tuple(self.sequences[row]) for row in prompts}}
+        results |= {row: copy.deepcopy(read[tuple(self.sequences[row])]) for row in prompts}
         self.caches = {row: cache for row, (_, cache) in results.items()}
-        return list(results), torch.stack([logits for logits, _ in results.values()])
+        return _joined([([row], logits[None]) for row, (logits, _) in results.items()])
 
     def _read(self, tokens: list[int], cache: dict[str, Cache]) -> tuple[Tensor, dict[str, Cache]]:
         with self.model.arithmetic():
@@ -91,12 +88,15 @@ class SeparateDecoding:
         }
 
 
+def _joined(parts: list[Next]) -> Next:
+    if len(parts) < 2:
+        return parts[0] if parts else ([], torch.zeros(0))
+    return [row for rows, _ in parts for row in rows], torch.cat([logits for _, logits in parts])
+
+
 @contextmanager
-def _weights_first(model: LanguageModel) -> Iterator[None]:
+def _weights_first(layers: Sequence[Any]) -> Iterator[None]:
     """For a few rows, a CPU computes `W @ x.T` much faster than the usual `x @ W.T`."""
-    layers: list[Any] = (
-        [layer for layer in model.modules() if type(layer) is nn.Linear] if model.device.type == "cpu" else []
-    )
     for layer in layers:
         layer.forward = partial(_transposed_linear, layer)
     try:

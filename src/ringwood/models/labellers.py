@@ -41,6 +41,14 @@ class Labeller(Network):
     def own_outputs(self, branch: Branch) -> Tensor:
         return self.padded(self.own_inputs([branch]))[0, self.ids(branch.rows)]
 
+    def own_heads(self) -> list[str]:
+        outside = [
+            name
+            for name, part in self.model.named_children()
+            if part is not self.model.base_model and list(part.parameters())
+        ]
+        return outside + ["pooler"] * any("pooler" in name for name in self.new_weights)
+
     def bytes_per_token(self, *, recompute: bool) -> int:
         if isinstance(self.model, Small):
             return 64 * (self.model.config.hidden_size + self.model.config.embedding_size)

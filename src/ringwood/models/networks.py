@@ -11,9 +11,11 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
+from ringwood.config.schema import LoraConfig
 from ringwood.forest.batch import Branch, Forest, Ids
 from ringwood.forest.row import Part, Row, whole
 from ringwood.models.distribution import UNCHANGED, Distribution
+from ringwood.models.lora import Adapter
 from ringwood.models.positions import first_position
 
 # The most logits that exist as temporaries at once.
@@ -32,6 +34,7 @@ class Network(nn.Module):
         self.model = model
         self.heads: Any = nn.ModuleDict()
         """What we add to the model, and save beside it."""
+        self.adapter: Adapter | None = None
         self.first_position = first_position(model)
         self.has_types = getattr(model.config, "type_vocab_size", 0) > 1
         self.has_dropout = has_dropout
@@ -76,6 +79,18 @@ class Network(nn.Module):
                 nn.init.normal_(layer.weight, std=0.02)
                 nn.init.zeros_(layer.bias)
         self.heads[name] = head.to(self.model.dtype)
+
+    def adapt(self, settings: LoraConfig, dtype: torch.dtype) -> None:
+        """Freeze the model, and train an adapter and the heads, in `dtype`."""
+        self.adapter = Adapter(self.model, self.layers, self.own_heads(), settings)
+        for weight in self.parameters():
+            if weight.requires_grad:
+                weight.data = weight.data.to(dtype)
+        self.train(self.training)
+
+    def own_heads(self) -> list[str]:
+        """The model's modules that LoRA trains whole."""
+        return []
 
     def bytes_per_token(self, *, recompute: bool) -> int:
         """A layer keeps about 32 values for each hidden unit, and the head three copies of the logits."""

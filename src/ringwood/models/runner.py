@@ -44,9 +44,12 @@ class Runner:
     def place(self, name: str, network: N, *, trained: bool) -> N:
         """Every kind of parallelism is applied here, to a finished network."""
         layout = self.layout
-        network.requires_grad_(trained)
+        if not trained:
+            network.requires_grad_(False)
         network.device = self.hardware.device
-        network.autocast = self.hardware.precision == "bfloat16"
+        network.autocast = self.hardware.precision == "bfloat16" or (
+            trained and network.model.dtype == torch.bfloat16
+        )
         if layout.shards is None:
             network.to(network.device)
         else:
@@ -96,16 +99,22 @@ class Runner:
         if network in self.sharded:
             self.sharded[network].release()
 
-    @torch.no_grad()
     def infer(self, network: Network, branches: Sequence[Branch], **options: Any) -> list[Tensor]:
         """The network's values at each branch's targets, on the CPU of every rank."""
-        network.eval()
-        values: dict[int, Tensor] = {}
-        for indices, forest in self.micro_batches(network, [[branch] for branch in branches]):
-            parts = network(forest, **options).cpu().split([len(branch.rows) for branch in forest.branches])
+        return self.infer_groups(network, [[branch] for branch in branches], **options)
+
+    @torch.no_grad()
+    def infer_groups(self, network: Network, groups: Sequence[Group], **options: Any) -> list[Tensor]:
+        if network.training:
+            network.eval()
+        values: dict[int, list[Tensor]] = {}
+        for indices, forest in self.micro_batches(network, groups):
+            parts = iter(
+                network(forest, **options).cpu().split([len(branch.rows) for branch in forest.branches])
+            )
             # Cloned, because a view would be sent with all of its storage.
-            values.update(zip(indices, map(Tensor.clone, parts), strict=False))
-        return self.mesh.merge(values)
+            values |= {index: [next(parts).clone() for _ in groups[index]] for index in indices}
+        return [part for group in self.mesh.merge(values) for part in group]
 
     def _fitting_tokens(self) -> int:
         """As many tokens as fit in half of the memory that weights, gradients and AdamW leave."""

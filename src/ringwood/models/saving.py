@@ -24,10 +24,13 @@ def save_model(
 ) -> None:
     if network.model.can_generate():
         _drop_unused_sampling_keys(network.model.generation_config)
+    if network.adapter:
+        with written_whole(folder.with_name("adapter")) as draft:
+            network.adapter.save(draft)
+            _save_heads(network, draft)
     with written_whole(folder) as draft:
-        network.model.save_pretrained(draft)
-        if network.heads:
-            save_file(network.heads.state_dict(), draft / HEADS)
+        (network.adapter.merged() if network.adapter else network.model).save_pretrained(draft)
+        _save_heads(network, draft)
         tokenizer.save_pretrained(draft)
         (draft / "ringwood.json").write_text(json.dumps({"format": FORMAT, **about}, indent=2) + "\n")
 
@@ -61,6 +64,11 @@ def read_about(folder: str) -> dict[str, Any]:
     if version > FORMAT:
         raise InputError(f"{folder} has format {version}, from a later Ringwood. Upgrade to open it.")
     return about
+
+
+def _save_heads(network: Network, folder: Path) -> None:
+    if network.heads:
+        save_file(network.heads.state_dict(), folder / HEADS)
 
 
 def load_heads(network: Network, folder: str) -> None:

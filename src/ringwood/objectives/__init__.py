@@ -2,6 +2,9 @@
 
 from ringwood.objectives.base import Objective
 from ringwood.objectives.classify import Classify
+from ringwood.objectives.dpo import DPO
+from ringwood.objectives.grpo import GRPO
+from ringwood.objectives.kto import KTO
 from ringwood.objectives.lm import LM
 from ringwood.objectives.mlm import MLM
 from ringwood.objectives.ppo import PPO
@@ -14,7 +17,10 @@ OBJECTIVES: dict[str, type[Objective]] = {
     "lm": LM,
     "sft": SFT,
     "reward": RewardModel,
+    "dpo": DPO,
+    "kto": KTO,
     "ppo": PPO,
+    "grpo": GRPO,
     "classify": Classify,
     "tag": Tag,
 }

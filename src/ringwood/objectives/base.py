@@ -11,10 +11,11 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, ClassVar, TypeVar
 
+import torch
 from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
-from ringwood.config.schema import DataConfig
+from ringwood.config.data import DataConfig
 from ringwood.data.corpus.vocabulary import own_tokenizer
 from ringwood.data.dataset import Dataset
 from ringwood.data.examples import Example, Examples
@@ -100,9 +101,18 @@ class Objective(ABC):
     def prepare(self, step: int, examples: Sequence[Example]) -> Plan:
         """A step's updates. This runs without gradients."""
 
-    def assess(self, examples: Sequence[Example]) -> Plan:
+    def assess(self, examples: Sequence[Example], part: str) -> Plan:
         """An evaluation: the trainer measures the plan's terms, and updates nothing."""
         return self.prepare(0, examples)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """In which to load a model that is to be trained."""
+        return self.runner.frozen_dtype if self.config.model.lora else self.runner.hardware.weight_dtype
+
+    def state(self) -> dict[str, Any]:
+        """Tensors for a checkpoint to hold, besides weights and optimizers."""
+        return {}
 
     def model_source(self) -> ModelSource:
         config = self.config
@@ -150,6 +160,8 @@ class Objective(ABC):
 
     def train(self, name: str, network: N, lr: float) -> N:
         """Have the trainer update this network, with an optimizer and clipping of its own."""
+        if self.config.model.lora:
+            network.adapt(self.config.model.lora, self.runner.hardware.weight_dtype)
         self.trained[name] = Trained(self.runner.place(name, network, trained=self.runner.learning), lr)
         return network
 

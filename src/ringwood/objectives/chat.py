@@ -10,6 +10,7 @@ from ringwood.data.files import Source
 from ringwood.data.readers import ChatReader
 from ringwood.data.rendering import Renderer
 from ringwood.data.templates import set_template
+from ringwood.models.networks import LanguageModel
 from ringwood.objectives.base import Objective
 
 
@@ -19,6 +20,12 @@ class ChatObjective(Objective):
     def read(self, source: Source) -> Examples:
         reader = self.reader(source.settings, self.record_limit(), self.renderer)
         return store.load(source, reader, self.runner.mesh)
+
+    def load_policy(self, *, dropout: bool) -> LanguageModel:
+        policy = self.source.language_model(self.dtype, dropout=dropout)
+        policy.end_answers_with(self.renderer.end_token)
+        self.model = self.train("model", policy, self.config.train.lr)
+        return policy
 
     def record_limit(self) -> int:
         return self.max_length

@@ -97,7 +97,7 @@ class LabellingObjective(Objective):
 
     def load_models(self) -> None:
         self.unseen = Counter(self._check_records())
-        dtype, crf = self.runner.hardware.weight_dtype, self.config.tag.crf
+        dtype, crf = self.dtype, self.config.tag.crf
         network = labelled_models.load(
             self.source, self.labelling, dtype, learning=self.runner.learning, crf=crf
         )
@@ -118,7 +118,7 @@ class LabellingObjective(Objective):
     def prepare(self, step: int, examples: Sequence[Example]) -> Plan:
         return Plan([[self.term(list(map(Stored.of, examples)))]])
 
-    def assess(self, examples: Sequence[Example]) -> Plan:
+    def assess(self, examples: Sequence[Example], part: str) -> Plan:
         batch = list(map(Stored.of, examples))
         term, labelling = self.term(batch), self.current_labelling()
         values = self.runner.infer(self.model, [item.branches[0] for item in term.items])

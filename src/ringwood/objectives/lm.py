@@ -16,7 +16,7 @@ class LM(Objective):
         return Corpus(self.source.tokenizer, self.max_length, self.runner.mesh).packed(source)
 
     def load_models(self) -> None:
-        model = self.source.language_model(self.runner.hardware.weight_dtype, dropout=True)
+        model = self.source.language_model(self.dtype, dropout=True)
         self.model = self.train("model", model, self.config.train.lr)
 
     def prepare(self, step: int, examples: Sequence[Example]) -> Plan:

@@ -59,28 +59,90 @@ def weighted_likelihood(values: Tensor, weights: Tensor) -> Sums:
 
 
 def ranking(scores: Tensor, sizes: Tensor) -> Sums:
-    """Bradley-Terry. Each record's scores come best first, and its pairs share a weight of one."""
-    record = torch.repeat_interleave(sizes)
-    better, worse = torch.nonzero((record[:, None] == record).triu(1), as_tuple=True)
-    margins = scores[better, 0] - scores[worse, 0]
-    weights = 2 / (sizes * (sizes - 1)).to(scores.dtype)[record[better]]
-    return {
-        "loss": -(weights * F.logsigmoid(margins)).sum(),
-        "accuracy": (weights * (margins > 0)).sum(),
-        "margin": (weights * margins).sum(),
-    }
+    """Bradley-Terry."""
+    margins, weights = _margins(scores[:, 0], sizes)
+    return {"loss": -(weights @ F.logsigmoid(margins))} | _preferred(margins, weights)
+
+
+def preference(
+    log_probs: Tensor,
+    is_answer: Tensor,
+    lengths: Tensor,
+    reference: Tensor,
+    sizes: Tensor,
+    *,
+    kind: str,
+    beta: float,
+    margin: float,
+    smoothing: float,
+    nll_weight: float,
+) -> Sums:
+    """DPO's sigmoid, IPO, SimPO and ORPO. All but the first take means over an answer's tokens."""
+    scores = _sums(log_probs * is_answer, lengths) - reference
+    if kind != "sigmoid":
+        scores = scores / _sums(is_answer.to(scores.dtype), lengths)
+    if kind == "orpo":
+        scores = scores - (-torch.expm1(scores.clamp(max=-1e-7))).log()  # The log-odds.
+    margins, weights = _margins(scores, sizes)
+    if kind == "ipo":
+        each = (margins - 1 / (2 * beta)).square()
+    else:
+        logits = {"sigmoid": beta * margins, "simpo": beta * margins - margin, "orpo": margins}[kind]
+        each = -(1 - smoothing) * F.logsigmoid(logits) - smoothing * F.logsigmoid(-logits)
+    loss = weights @ each
+    if kind == "orpo":
+        loss = beta * loss - nll_weight * _sums(log_probs, lengths)[sizes.cumsum(0) - sizes].sum()
+    return {"loss": loss} | _preferred(beta * margins, weights)
+
+
+def kahneman_tversky(
+    log_probs: Tensor,
+    lengths: Tensor,
+    reference: Tensor,
+    is_good: Tensor,
+    weights: Tensor,
+    *,
+    beta: float,
+    kl: float,
+) -> Sums:
+    gains = beta * (_sums(log_probs, lengths) - reference - kl) * torch.where(is_good, 1, -1)
+    return {"loss": weights @ (1 - gains.sigmoid()), "accuracy": (gains > 0).sum(), "margin": gains.sum()}
 
 
 def clipped_policy(log_probs: Tensor, old_log_probs: Tensor, advantages: Tensor, clip: float) -> Sums:
+    each, figures = _clipped(log_probs - old_log_probs, advantages, clip, clip)
+    return {"loss": each.sum()} | figures
+
+
+def group_policy(
+    log_probs: Tensor,
+    old_log_probs: Tensor,
+    reference: Tensor,
+    advantages: Tensor,
+    weights: Tensor,
+    lengths: Tensor,
+    *,
+    low: float,
+    high: float,
+    kl_coef: float,
+    whole: bool,
+) -> Sums:
+    """With `whole`, as in RLOO, an answer is one action, and has one ratio."""
     log_ratio = log_probs - old_log_probs
-    ratio = log_ratio.exp()
-    plain, clipped = -advantages * ratio, -advantages * ratio.clamp(1 - clip, 1 + clip)
-    return {
-        "loss": torch.maximum(plain, clipped).sum(),
-        "ratio": ratio.sum(),
-        "approx_kl": (ratio - 1 - log_ratio).sum(),
-        "clip_fraction": (clipped > plain).sum(),
-    }
+    if whole:
+        log_ratio = _sums(log_ratio, lengths).repeat_interleave(lengths)
+    each, figures = _clipped(log_ratio, advantages, low, high)
+    if kl_coef:
+        each = each + kl_coef * ((reference - log_probs).exp() - (reference - log_probs) - 1)
+    return {"loss": weights @ each} | figures
+
+
+def group_advantages(rewards: Tensor, variant: str) -> Tensor:
+    """A row for each prompt. Equal rewards give exactly zero, which their rounded mean would not."""
+    centred = (rewards - rewards.mean(1, keepdim=True)) * (rewards != rewards[:, :1]).any(1, keepdim=True)
+    if variant == "rloo":
+        return centred * rewards.shape[1] / (rewards.shape[1] - 1)
+    return centred if variant == "dr_grpo" else centred / (rewards.std(1, keepdim=True) + 1e-4)
 
 
 def clipped_value(scores: Tensor, old_values: Tensor, returns: Tensor, clip: float) -> Sums:
@@ -103,3 +165,31 @@ def whitened(values: Tensor) -> Tensor:
     centred = values.double() - values.double().mean()
     variance = centred.square().sum() / max(len(values) - 1, 1)
     return (centred * torch.rsqrt(variance + 1e-8)).to(values.dtype)
+
+
+def _clipped(log_ratio: Tensor, advantages: Tensor, low: float, high: float) -> tuple[Tensor, Sums]:
+    ratio = log_ratio.exp()
+    plain, clipped = -advantages * ratio, -advantages * ratio.clamp(1 - low, 1 + high)
+    return torch.maximum(plain, clipped), {
+        "ratio": ratio.sum(),
+        "approx_kl": (ratio - 1 - log_ratio).sum(),
+        "clip_fraction": (clipped > plain).sum(),
+    }
+
+
+def _margins(scores: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
+    """Each record's scores come best first.
+
+    Gives each better less each worse; a record's share a weight of one.
+    """
+    record = torch.repeat_interleave(sizes)
+    better, worse = torch.nonzero((record[:, None] == record).triu(1), as_tuple=True)
+    return scores[better] - scores[worse], 2 / (sizes * (sizes - 1)).to(scores.dtype)[record[better]]
+
+
+def _preferred(margins: Tensor, weights: Tensor) -> Sums:
+    return {"accuracy": (weights * (margins > 0)).sum(), "margin": weights @ margins}
+
+
+def _sums(values: Tensor, lengths: Tensor) -> Tensor:
+    return torch.stack([part.sum() for part in values.split(lengths.tolist())])

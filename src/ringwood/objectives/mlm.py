@@ -31,9 +31,7 @@ class MLM(Objective):
         return corpus.passages(source, by_sentence=self.config.mlm.sentence_order)
 
     def load_models(self) -> None:
-        model = self.source.masked_model(
-            self.runner.hardware.weight_dtype, order=self.config.mlm.sentence_order
-        )
+        model = self.source.masked_model(self.dtype, order=self.config.mlm.sentence_order)
         self.model = self.train("model", model, self.config.train.lr)
 
     def prepare(self, step: int, examples: Sequence[Example]) -> Plan:

@@ -4,21 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ringwood.config.schema import ModelConfig
 from ringwood.data.examples import Example
-from ringwood.data.readers import Prompts
 from ringwood.errors import InputError
 from ringwood.models.labellers import Scorer
 from ringwood.models.loading import ModelSource
 from ringwood.objectives import losses
 from ringwood.objectives.base import Item, Plan, Term, count_targets
-from ringwood.objectives.chat import ChatObjective
-from ringwood.randomness import stream
-from ringwood.rollout.episodes import Episodes, Rollouts
+from ringwood.objectives.on_policy import OnPolicy
+from ringwood.rollout.episodes import Episodes
 
 
 @dataclass(frozen=True)
@@ -30,48 +27,22 @@ class Experience:
     metrics: dict[str, float]
 
 
-class PPO(ChatObjective):
-    reader = Prompts
-
-    def record_limit(self) -> int:
-        new_tokens = self.config.rollout.max_new_tokens
-        if new_tokens >= self.max_length:
-            raise InputError(
-                f"`rollout.max_new_tokens` is {new_tokens}, which leaves no room for a prompt in "
-                f"{self.max_length} tokens. Lower it, or raise `data.max_length`."
-            )
-        return self.max_length - new_tokens
-
+class PPO(OnPolicy):
     def load_models(self) -> None:
-        runner, settings = self.runner, self.config.ppo
-        policy = self.source.language_model(runner.hardware.weight_dtype, dropout=False)
-        policy.end_answers_with(self.renderer.end_token)
-        self.model = self.train("model", policy, self.config.train.lr)
-        reference = runner.place(
-            "reference", self.source.language_model(runner.frozen_dtype, dropout=False), trained=False
-        )
-        self.rollouts = Rollouts(runner, policy, reference, self.renderer, self.data.columns)
+        self.load_rollouts(with_reference=True)
+        critic_lr = self.config.ppo.critic_lr
         self.critic = self.train(
-            "critic",
-            self._load_critic(),
-            self.config.train.lr if settings.critic_lr is None else settings.critic_lr,
+            "critic", self._load_critic(), self.config.train.lr if critic_lr is None else critic_lr
         )
 
     def prepare(self, step: int, examples: Sequence[Example]) -> Plan:
         settings = self.config.ppo
         episodes = self.rollouts.run(examples, step)
         experience = self._experience(episodes)
-        updates = []
-        for index in range(settings.passes):
-            order = stream("minibatches", self.config.seed, step, index).permutation(len(episodes.branches))
-            minibatches = np.array_split(order, min(settings.minibatches, len(order)))
-            updates += [self._update(experience, minibatch.tolist()) for minibatch in minibatches]
-        return Plan(updates, episodes.metrics | experience.metrics)
-
-    def assess(self, examples: Sequence[Example]) -> Plan:
-        # Every evaluation draws the same random numbers, so that only the policy differs between them.
-        episodes = self.rollouts.run(examples, step=0)
-        return Plan([], episodes.metrics, episodes.samples)
+        minibatches = self.minibatches(step, len(episodes.branches), settings.passes, settings.minibatches)
+        return Plan(
+            [self._update(experience, each) for each in minibatches], episodes.metrics | experience.metrics
+        )
 
     def _experience(self, episodes: Episodes) -> Experience:
         settings = self.config.ppo
@@ -118,7 +89,7 @@ class PPO(ChatObjective):
 
     def _load_critic(self) -> Scorer:
         """From `ppo.critic`; else a reward model that reads the policy's tokens; else the policy."""
-        dtype, name = self.runner.hardware.weight_dtype, self.config.ppo.critic
+        dtype, name = self.dtype, self.config.ppo.critic
         if name:
             settings = ModelConfig(name=name, trust_remote_code=self.config.model.trust_remote_code)
             source = ModelSource("ppo.critic", settings, self.config.seed)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 
-from ringwood.config.schema import PtxConfig
+from ringwood.config.tasks import PtxConfig
 from ringwood.data import shapes, store
 from ringwood.data.corpus.loading import Corpus
 from ringwood.data.dataset import Dataset

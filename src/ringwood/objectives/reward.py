@@ -20,7 +20,7 @@ class RewardModel(ChatObjective):
         return self.source.tokenizer.cls_token is None
 
     def load_models(self) -> None:
-        scorer = self.source.scorer(self.runner.hardware.weight_dtype, trained=self.runner.learning)
+        scorer = self.source.scorer(self.dtype, trained=self.runner.learning)
         config = scorer.model.config
         # transformers reads the last token that is not the pad token. It must read the one that we train.
         if scorer.reads_any_token and config.pad_token_id == self.renderer.last_token:

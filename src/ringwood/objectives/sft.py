@@ -13,9 +13,7 @@ class SFT(ChatObjective):
     reader = Answers
 
     def load_models(self) -> None:
-        policy = self.source.language_model(self.runner.hardware.weight_dtype, dropout=True)
-        policy.end_answers_with(self.renderer.end_token)
-        self.model = self.train("model", policy, self.config.train.lr)
+        self.load_policy(dropout=True)
 
     def prepare(self, step: int, examples: Sequence[Example]) -> Plan:
         return Plan([[language_term("sft", self.model, examples)]])

@@ -5,30 +5,33 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ringwood.data.examples import Example
 from ringwood.data.readers import Prompt
 from ringwood.data.rendering import Renderer
-from ringwood.forest.batch import Branch, Ids
-from ringwood.models.distribution import Distribution
+from ringwood.forest.batch import Branch
 from ringwood.models.networks import LanguageModel
+from ringwood.models.reference import Reference
 from ringwood.models.runner import Runner
 from ringwood.randomness import stream
+from ringwood.rollout.answering import Answering
 from ringwood.rollout.rewards import Exchange, Rewards
-from ringwood.rollout.sampler import Answer, Sampler
+from ringwood.rollout.sampler import Answer, sample
 
 
 @dataclass(frozen=True)
 class Episodes:
-    """Each list has an entry for each answer, and each tensor a value for each of its tokens."""
+    """Each list has an entry for each answer, and each tensor a value for each of its tokens.
+
+    The answers to one prompt are side by side.
+    """
 
     branches: list[Branch]
     log_probs: list[Tensor]
     kl: list[Tensor]
-    """The log-ratio of the policy to the reference."""
+    """The log-ratio of the policy to the reference; zeros where there is none."""
     scores: list[float]
     finished: list[bool]
     metrics: dict[str, float]
@@ -40,48 +43,50 @@ class Rollouts:
         self,
         runner: Runner,
         policy: LanguageModel,
-        reference: LanguageModel,
+        reference: Reference | None,
         renderer: Renderer,
         columns: list[str],
     ) -> None:
         self.runner = runner
         self.policy = policy
         self.reference = reference
-        self.renderer = renderer
-        self.settings = settings = runner.config.rollout
-        self.end_tokens = policy.end_tokens
-        self.distribution = Distribution(settings.temperature, settings.top_k, settings.top_p)
-        self.sampler = Sampler(policy, runner, self.distribution, settings.max_new_tokens, self._is_finished)
+        self.answering = Answering(renderer, policy.end_tokens, runner.config.rollout)
+        self.distribution = self.answering.distribution
         self.rewards = Rewards(runner, columns)
 
-    def run(self, examples: Sequence[Example], step: int) -> Episodes:
-        examples = [example for example in examples for _ in range(self.settings.samples)]
-        prompts = [np.asarray(example.tokens[0], np.int64) for example in examples]
-        streams = [stream("sampling", self.runner.config.seed, step, place) for place in range(len(prompts))]
-        answers = self.sampler.sample(prompts, streams)
-
-        exchanges = list(map(self._exchange, examples, prompts, answers))
+    def run(self, examples: Sequence[Example], step: int, samples: int | None = None) -> Episodes:
+        config = self.runner.config
+        examples = [example for example in examples for _ in range(samples or config.rollout.samples)]
+        prompts = [example.tokens[0] for example in examples]
+        requests = [
+            self.answering.request(prompt, stream("sampling", config.seed, step, place))
+            for place, prompt in enumerate(prompts)
+        ]
+        answers = sample(self.runner, self.policy, requests)
+        exchanges = [
+            Exchange(Prompt.of(example), self.answering.text(example.tokens[0], answer.tokens), answer.tokens)
+            for example, answer in zip(examples, answers, strict=True)
+        ]
         scores, metrics = self.rewards(exchanges)
 
-        branches = [
-            Branch.answering(prompt, answer.tokens) for prompt, answer in zip(prompts, answers, strict=True)
-        ]
-        log_probs = self._log_probs(branches, answers)
-        reference = self.runner.infer(self.reference, branches, distribution=self.distribution)
+        branches = list(map(Branch.answering, prompts, (answer.tokens for answer in answers)))
+        log_probs = reference = self._log_probs(branches, answers)
+        if self.reference:
+            reference = self.reference.log_probs([[branch] for branch in branches], self.distribution)
         kl = [own - theirs for own, theirs in zip(log_probs, reference, strict=True)]
 
+        metrics |= {"kl": fmean(float(tokens.sum()) for tokens in kl)} if self.reference else {}
         metrics |= {
-            "kl": fmean(float(tokens.sum()) for tokens in kl),
             "entropy": fmean(entropy for answer in answers for entropy in answer.entropies),
             "answer_length": fmean(len(answer.tokens) for answer in answers),
             "cut_off": fmean(not answer.finished for answer in answers),
         }
-        samples = [
+        shown = [
             {"prompt": exchange.prompt.chat.as_given, "answer": exchange.answer, "reward": score}
             for exchange, score in zip(exchanges, scores.tolist(), strict=True)
         ]
         return Episodes(
-            branches, log_probs, kl, scores.tolist(), [a.finished for a in answers], metrics, samples
+            branches, log_probs, kl, scores.tolist(), [a.finished for a in answers], metrics, shown
         )
 
     def _log_probs(self, branches: list[Branch], answers: list[Answer]) -> list[Tensor]:
@@ -89,17 +94,3 @@ class Rollouts:
             # In bfloat16, decoding and training round so differently that the first ratio would not be 1.
             return self.runner.infer(self.policy, branches, distribution=self.distribution)
         return [torch.tensor(answer.log_probs, dtype=self.runner.hardware.weight_dtype) for answer in answers]
-
-    def _is_finished(self, tokens: list[int]) -> bool:
-        if tokens[-1] in self.end_tokens:
-            return True
-        # A token holds at least a byte, so a stop text that has just appeared lies within this many.
-        tails = ((stop, tokens[-len(stop.encode()) - 1 :]) for stop in self.settings.stop)
-        return any(stop in self.renderer.decode(tail, skip_special=False) for stop, tail in tails)
-
-    def _exchange(self, example: Example, prompt: Ids, answer: Answer) -> Exchange:
-        words = answer.tokens[:-1] if answer.tokens[-1] in self.end_tokens else answer.tokens
-        text = self.renderer.decode_answer(prompt.tolist(), words)
-        for stop in self.settings.stop:
-            text = text.partition(stop)[0]
-        return Exchange(Prompt.of(example), text, answer.tokens)

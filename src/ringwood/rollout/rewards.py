@@ -16,7 +16,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ringwood.config.schema import ModelConfig, RewardConfig
+from ringwood.config.schema import ModelConfig
+from ringwood.config.tasks import BUILT_IN_REWARDS, RewardConfig
 from ringwood.data.messages import BadRecord, say
 from ringwood.data.readers import Prompt
 from ringwood.data.rendering import Renderer
@@ -24,6 +25,7 @@ from ringwood.errors import InputError, did_you_mean, first_line
 from ringwood.forest.batch import Branch
 from ringwood.models.loading import ModelSource
 from ringwood.models.runner import Runner
+from ringwood.rollout.built_in import built_in
 
 Scores = NDArray[np.float64]
 """A score for each exchange; NaN where a function gave None, to say that it does not apply."""
@@ -126,9 +128,14 @@ class FunctionReward:
 
     def __init__(self, key: str, settings: RewardConfig, runner: Runner, columns: list[str]) -> None:
         self.key = f"`{key}.function` ({_default_name(settings)})"
-        self.function = (
-            settings.function if callable(settings.function) else self._import(str(settings.function))
-        )
+        if settings.function in BUILT_IN_REWARDS:
+            self.function: Callable[..., Any] = built_in(
+                settings, columns, runner.config.rollout.max_new_tokens
+            )
+        else:
+            self.function = (
+                settings.function if callable(settings.function) else self._import(str(settings.function))
+            )
         self.columns = columns
         self.mesh = runner.mesh
 
@@ -140,7 +147,7 @@ class FunctionReward:
         try:
             returned = self.function(**self._arguments(exchanges))
         except Exception as error:
-            raise InputError(f"{self.key} raised {_describe(error)}") from error
+            raise InputError(f"{self.key}{self._culprit(exchanges)} raised {_describe(error)}") from error
         if (
             not hasattr(returned, "__len__")
             or isinstance(returned, str | dict)
@@ -150,6 +157,15 @@ class FunctionReward:
                 f"{self.key} must return a list of {len(exchanges)} scores, not {returned!r:.80}."
             )
         return np.array([self._number(*pair) for pair in zip(returned, exchanges, strict=True)])
+
+    def _culprit(self, exchanges: Sequence[Exchange]) -> str:
+        """The first record on which the function also fails alone."""
+        for exchange in exchanges:
+            try:
+                self.function(**self._arguments([exchange]))
+            except Exception:
+                return f", for {exchange.prompt.place},"
+        return ""
 
     def _number(self, score: Any, exchange: Exchange) -> float:
         if score is None:
@@ -197,7 +213,7 @@ class FunctionReward:
 
 def _describe(error: Exception) -> str:
     frame = traceback.extract_tb(error.__traceback__)[-1]
-    is_users = frame.filename != __file__ and not frame.filename.startswith("<")
+    is_users = Path(frame.filename).parent != Path(__file__).parent and not frame.filename.startswith("<")
     return (
         f"{type(error).__name__}: {first_line(error)}"
         + f" ({frame.filename}, line {frame.lineno})." * is_users

@@ -1,8 +1,10 @@
 """Sampling answers. Each draws from its own random stream, so none depends on its batch or its rank."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import count
 
 import numpy as np
 import torch
@@ -30,75 +32,94 @@ class Answer:
     """It came to its end before the limit cut it off."""
 
 
-@dataclass(frozen=True)
-class Sampler:
-    model: LanguageModel
-    runner: Runner
+@dataclass(eq=False)
+class Request:
+    prompt: Ids
+    stream: np.random.Generator
     distribution: Distribution
     max_new_tokens: int
     is_finished: Callable[[list[int]], bool]
+    answer: Answer = field(default_factory=Answer)
+    abandoned: bool = False
+
+    @property
+    def cost(self) -> int:
+        return len(self.prompt) + self.max_new_tokens
+
+    @property
+    def is_done(self) -> bool:
+        return self.abandoned or self.answer.finished or len(self.answer.tokens) >= self.max_new_tokens
+
+
+class Batch:
+    """Requests that are decoded together. Waiting ones join as the cache has room."""
+
+    def __init__(self, model: LanguageModel, micro_tokens: int) -> None:
+        self.decoding: Decoding = (
+            BatchedDecoding(model, micro_tokens) if model.flat else SeparateDecoding(model)
+        )
+        self.room = micro_tokens * CACHED_PER_MICRO_TOKEN
+        self.waiting: deque[Request] = deque()
+        self.running: dict[int, Request] = {}
+        self.rows = count()
 
     @torch.no_grad()
-    def sample(self, prompts: Sequence[Ids], streams: Sequence[np.random.Generator]) -> list[Answer]:
-        mesh = self.runner.mesh
-        costs = [len(prompt) + self.max_new_tokens for prompt in prompts]
-        answers: dict[int, Answer] = {}
-        limit = self.runner.micro_tokens * CACHED_PER_MICRO_TOKEN
-        with self.runner.whole(self.model) as model:
-            for wave in _waves(packing.share(costs, mesh.size)[mesh.rank], costs, limit):
-                decoding = self._decoding(model.eval(), [prompts[i] for i in wave])
-                answers.update(zip(wave, self._decode(decoding, [streams[i] for i in wave]), strict=True))
-        merged = mesh.merge(answers)
-        if not all(math.isfinite(sum(answer.log_probs)) for answer in merged):
-            raise Diverged("the policy's probabilities are not finite")
-        return merged
+    def step(self) -> list[Request]:
+        """Add a token to each request that is under way, and return those.
 
-    def _decoding(self, model: LanguageModel, prompts: list[Ids]) -> Decoding:
-        if model.flat:
-            return BatchedDecoding(model, prompts, self.max_new_tokens, self.runner.micro_tokens)
-        return SeparateDecoding(model, prompts)
+        Nothing is left when it returns none.
+        """
+        self.running = {row: request for row, request in self.running.items() if not request.is_done}
+        tokens = {row: request.answer.tokens[-1] for row, request in self.running.items()}
+        joining = dict(zip(self.rows, self._admitted(), strict=False))
+        self.running |= joining
+        rows, logits = self.decoding.step(tokens, {row: request.prompt for row, request in joining.items()})
+        requests, places = [self.running[row] for row in rows], defaultdict(list)
+        for place, request in enumerate(requests):
+            places[request.distribution].append(place)
+        for distribution, own in places.items():
+            _extend(
+                [requests[place] for place in own], distribution, logits if len(places) == 1 else logits[own]
+            )
+        return requests
 
-    def _decode(self, decoding: Decoding, streams: list[np.random.Generator]) -> list[Answer]:
-        answers = [Answer() for _ in streams]
-        rows, logits = decoding.start()
-        while True:
-            going_on = {}
-            for row, token, log_prob, entropy in zip(
-                rows, *self._draw(logits, [streams[row] for row in rows]), strict=True
-            ):
-                answer = answers[row]
-                answer.tokens.append(token)
-                answer.log_probs.append(log_prob)
-                answer.entropies.append(entropy)
-                answer.finished = self.is_finished(answer.tokens)
-                if not answer.finished and len(answer.tokens) < self.max_new_tokens:
-                    going_on[row] = token
-            if not going_on:
-                return answers
-            rows, logits = decoding.step(going_on)
-
-    def _draw(
-        self, logits: Tensor, streams: list[np.random.Generator]
-    ) -> tuple[list[int], list[float], list[float]]:
-        log_probs = self.distribution.log_probs(logits)
-        probs = log_probs.exp()
-        tokens = draw(probs, streams)
-        entropies = -(probs * log_probs).nansum(-1)  # An excluded token gives 0 x -inf.
-        return tokens.tolist(), log_probs.gather(1, tokens[:, None])[:, 0].tolist(), entropies.tolist()
+    def _admitted(self) -> list[Request]:
+        """Joining moves the whole cache, so it waits until it is worth that."""
+        free, admitted = self.room - sum(request.cost for request in self.running.values()), []
+        if free >= self.room / 4:
+            while self.waiting and (self.waiting[0].cost <= free or free == self.room):
+                if not (request := self.waiting.popleft()).abandoned:
+                    admitted.append(request)
+                    free -= request.cost
+        return admitted
 
 
-def _waves(indices: list[int], costs: list[int], limit: int) -> Iterator[list[int]]:
-    """As many rows at a time as the cache has room for."""
-    wave: list[int] = []
-    used = 0
-    for index in indices:
-        if wave and used + costs[index] > limit:
-            yield wave
-            wave, used = [], 0
-        wave.append(index)
-        used += costs[index]
-    if wave:
-        yield wave
+def sample(runner: Runner, model: LanguageModel, requests: Sequence[Request]) -> list[Answer]:
+    """The ranks share the requests, and each gets all the answers."""
+    own = packing.share([request.cost for request in requests], runner.mesh.size)[runner.mesh.rank]
+    with runner.whole(model) as whole:
+        batch = Batch(whole.eval(), runner.micro_tokens)
+        batch.waiting.extend(requests[index] for index in own)
+        while batch.step():
+            pass
+    answers = runner.mesh.merge({index: requests[index].answer for index in own})
+    if not all(math.isfinite(sum(answer.log_probs)) for answer in answers):
+        raise Diverged("the policy's probabilities are not finite")
+    return answers
+
+
+def _extend(requests: Sequence[Request], distribution: Distribution, logits: Tensor) -> None:
+    log_probs = distribution.log_probs(logits)
+    probs = log_probs.exp()
+    tokens = draw(probs, [request.stream for request in requests])
+    entropies = -(probs * log_probs).nansum(-1)  # An excluded token gives 0 x -inf.
+    drawn = tokens.tolist(), log_probs.gather(1, tokens[:, None])[:, 0].tolist(), entropies.tolist()
+    for request, token, log_prob, entropy in zip(requests, *drawn, strict=True):
+        answer = request.answer
+        answer.tokens.append(token)
+        answer.log_probs.append(log_prob)
+        answer.entropies.append(entropy)
+        answer.finished = request.is_finished(answer.tokens)
 
 
 def draw(probs: Tensor, streams: Sequence[np.random.Generator]) -> Tensor:

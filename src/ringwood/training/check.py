@@ -15,6 +15,7 @@ from ringwood.data.examples import Example, Examples
 from ringwood.errors import InputError, first_line
 from ringwood.inference.export import export_model
 from ringwood.models.small import Small
+from ringwood.objectives.on_policy import OnPolicy
 from ringwood.parallel.mesh import Mesh
 from ringwood.training.trainer import Trainer
 
@@ -108,7 +109,7 @@ def _findings(trainer: Trainer) -> list[str]:
     lines += _describe(objective.data, objective.show) + objective.findings()
     if trainer.ptx:
         lines += _describe(trainer.ptx.data, objective.show)
-    if not trainer.config.rewards:  # An on-policy batch exists only after a rollout.
+    if not isinstance(objective, OnPolicy):  # An on-policy batch exists only after a rollout.
         lines += _shares(trainer)
     return lines
 
@@ -138,6 +139,7 @@ def _describe(data: Dataset, show: Callable[[Example], list[str]]) -> list[str]:
     ]
 
 
+@torch.no_grad()
 def _shares(trainer: Trainer) -> list[str]:
     """What each rank computes of the first step."""
     runner, tokenizer = trainer.runner, trainer.objective.source.tokenizer

@@ -22,6 +22,7 @@ LOGS = ("metrics.jsonl", "samples.jsonl")
 # run.json marks the folder as ours. It is moved last, so that an interrupted restart can be repeated.
 ENTRIES = (
     "model",
+    "adapter",
     "checkpoints",
     "onnx",
     "pt2",

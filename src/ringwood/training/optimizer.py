@@ -20,6 +20,7 @@ class Optimizer:
         self.lr = lr
         self.max_norm = settings.clip or math.inf
         self.weights = dict([*network.model.named_parameters(), *network.heads.named_parameters("heads")])
+        self.weights = {name: weight for name, weight in self.weights.items() if weight.requires_grad}
         # What is new on a pretrained model starts from nothing, so it learns faster than the rest.
         new = network.new_weights and network.new_weights | {
             n for n in self.weights if n.startswith("heads.")

@@ -84,7 +84,7 @@ class Trainer:
         """The findings on `data.eval`, `data.test` or `data.train`, or on its first `limit` examples."""
         plan, metrics = Plan([]), {}
         if examples := self.objective.data.part(part):
-            plan = self.objective.assess(examples.first(limit))
+            plan = self.objective.assess(examples.first(limit), part)
             metrics = {"count": len(examples)} | plan.metrics
             for term in (term for terms in plan.updates for term in terms):
                 metrics |= self._run(term, training=False)
@@ -103,7 +103,9 @@ class Trainer:
                 raise Diverged("the model's outputs are not finite")
 
     def state(self) -> dict[str, Any]:
-        return {name: optimizer.state() for name, optimizer in self.optimizers.items()}
+        return {
+            name: optimizer.state() for name, optimizer in self.optimizers.items()
+        } | self.objective.state()
 
     def save_model(self, folder: Path) -> None:
         tokenizer, about = (
@@ -135,7 +137,7 @@ class Trainer:
         own = {name: float(total) for name, total in totals.items()}
         # The ranks of a ring all hold the same sums.
         parts = self.mesh.gather(own)[:: self.runner.ring_size(network)]
-        return {
+        return {"loss": 0.0} | {  # A term may have no items.
             name: sum(part.get(name, 0) for part in parts) / term.counts.get(name, term.count)
             for name in parts[0]
         }

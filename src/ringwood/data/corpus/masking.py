@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from transformers import PreTrainedTokenizerBase
 
-from ringwood.config.schema import MLMConfig
+from ringwood.config.tasks import MLMConfig
 from ringwood.data.examples import Indices
 
 # Of the chosen pieces, these shares become [MASK] and a random piece. The rest stay.

@@ -1,0 +1,105 @@
+"""The `data` block."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    Field,
+    PlainValidator,
+    PositiveFloat,
+    field_validator,
+    model_validator,
+)
+
+from ringwood.config.block import Block, Name, Text
+
+SYNTHETIC = "synthetic"
+Role = Literal[
+    "messages", "prompt", "completion", "chosen", "rejected", "instruction", "input", "output",
+    "history", "system", "tools", "text",
+    "text_pair", "label", "dense", "tokens", "tags", "label_weight", "tag_weight",
+]  # fmt: skip
+
+
+def _source(value: Any) -> list[Any]:
+    """A list of paths, or of records."""
+    items = list(value) if isinstance(value, list | tuple) else [value]
+    if items and all(isinstance(item, str | Path) for item in items):
+        return [str(item) for item in items]
+    if items and isinstance(value, list | tuple) and all(isinstance(item, dict | list) for item in items):
+        return items
+    raise ValueError("give a file, folder or glob, a list of them, or a list of records")
+
+
+def _source_or_share(value: Any) -> list[Any] | float:
+    if not isinstance(value, int | float):
+        return _source(value)
+    if not 0 < value < 1:
+        raise ValueError("a share of the training data lies between 0 and 1, such as 0.05")
+    return value
+
+
+Source = Annotated[list[Any], PlainValidator(_source)]
+
+
+class DataConfig(Block):
+    train: Source
+    """A file, folder or glob, a list of them, a list of records, or `synthetic`."""
+    weights: list[PositiveFloat] | None = None
+    """For a mix: each entry of `train`'s share of the examples. By default all count by their size."""
+    eval: Annotated[list[Any] | float, PlainValidator(_source_or_share)] | None = None
+    """The same, or a share of `train` to hold out."""
+    test: Annotated[list[Any] | float, PlainValidator(_source_or_share)] | None = None
+    """The same, evaluated once, on the model that is kept."""
+    max_length: Annotated[int, Field(ge=2)] | None = None
+    """Tokens in a whole sequence, answer included.
+    By default 1024 (512 for `mlm`, `classify` and `tag`), or the model's limit if lower."""
+    overlong: Literal["truncate", "drop", "error"] = "truncate"
+    """What to do with a longer record. Whatever is cut or dropped is reported."""
+    columns: dict[Role, Text | list[Text]] = {}
+    """Role -> your column's name, such as `{prompt: query}`. `label` and `dense` may list several."""
+    system: str | None = None
+    """A system message for the chats that have none."""
+    format: Literal["json", "jsonl", "csv", "tsv", "xlsx", "parquet", "text"] | None = None
+    """By default from the file's extension."""
+    header: bool | list[Text] = True
+    """Whether a table has a header. If it has none, its columns' names; with `false` they are 0, 1 ..."""
+    delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    """Between a table's cells. By default a tab in TSV, and in CSV whichever fits the file."""
+    quoted: bool | None = None
+    """Whether quotes enclose a table's cells. By default they do in CSV, and in TSV if that fits the file."""
+    sheet: Text | None = None
+    """The sheet to read, of a workbook that has several."""
+    encoding: str = "utf-8"
+    """The files' text encoding."""
+    cache: Name | None = None
+    """The folder for tokenized data. By default `ringwood` in the user's cache folder."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_an_encoding(cls, name: str) -> str:
+        try:
+            "".encode(name)
+        except LookupError:
+            raise ValueError(f"`{name}` is not a text encoding; try utf-8, utf-16 or cp1252") from None
+        return name
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The settings that turn files into records."""
+        return self.model_dump(
+            include={"columns", "format", "header", "delimiter", "quoted", "sheet", "encoding"}
+        )
+
+    @field_validator("columns")
+    @classmethod
+    def _lists_only_where_they_fit(cls, columns: dict[str, Any]) -> dict[str, Any]:
+        if odd := [role for role in columns.keys() - {"label", "dense"} if isinstance(columns[role], list)]:
+            raise ValueError(f"`{odd[0]}` takes one column. For two texts, name `text` and `text_pair`")
+        return columns
+
+    @model_validator(mode="after")
+    def _has_a_weight_for_each_entry(self) -> Self:
+        if self.weights and (len(self.weights) != len(self.train) or not isinstance(self.train[0], str)):
+            raise ValueError("give one of `weights` for each file, folder or glob in `train`")
+        return self
