@@ -199,7 +199,7 @@ def settings(task, zoo, output, **changes):
         "output": str(output),
         "model": {"name": zoo()},
         "data": {"train": records},
-        "train": {"steps": 2, "batch_size": 4, "lr": 1e-3, "device": "cpu"},
+        "train": {"steps": 2, "batch_size": 4, "lr": 1e-3, "device": "cpu", "report": False},
     }
     if task in ("mlm", "classify", "tag"):
         values["model"] = {"name": zoo("bert"), "dropout": 0.0}

@@ -76,18 +76,20 @@ def prepare(
 def load(model: Model, overrides: Sequence[str] = ()) -> "Predictor":
     """A trained model, from a folder or the hub, ready for `predict(records)`."""
     require_supported_versions()
-    from ringwood.inference.opening import open_config
-    from ringwood.inference.predictors import predictor_for
+    from ringwood.inference import loading
 
-    return predictor_for(open_config(model, [{}], overrides))
+    return loading.load(model, overrides)
 
 
-def evaluate(model: Model, data: Any, overrides: Sequence[str] = ()) -> dict[str, Any]:
-    """A trained model's figures on files or records."""
+def evaluate(
+    model: Model, data: Any, overrides: Sequence[str] = (), *, against: Model | None = None
+) -> dict[str, Any]:
+    """A trained model's figures on files or records; with `against`, also its win rate over another
+    generator."""
     require_supported_versions()
     from ringwood.training.evaluation import evaluate_model
 
-    return evaluate_model(model, data, overrides)
+    return evaluate_model(model, data, overrides, against)
 
 
 def export(

@@ -13,7 +13,8 @@ from ringwood import api
 from ringwood.config.schema import Task
 from ringwood.config.stages import STDIN, as_yaml
 from ringwood.console import console, show_error
-from ringwood.errors import InputError, RunError, exit_status
+from ringwood.errors import InputError, RunError, exit_status, require_extra
+from ringwood.versions import require_supported_versions
 
 app = typer.Typer(
     help="Train text models from one config.",
@@ -86,9 +87,14 @@ def init(
 
 
 @app.command("eval")
-def evaluate(model: Model, file: str, overrides: Overrides = None) -> None:
+def evaluate(
+    model: Model,
+    file: str,
+    overrides: Overrides = None,
+    against: Annotated[str | None, typer.Option(metavar="MODEL", help="A generator to compare with.")] = None,
+) -> None:
     """Print a model's figures on a file, as one JSON object."""
-    print(json.dumps(api.evaluate(model, file, overrides or ())))
+    print(json.dumps(api.evaluate(model, file, overrides or (), against=against)))
 
 
 @app.command()
@@ -112,6 +118,38 @@ def export(
 ) -> None:
     """Write a classifier or tagger as a folder that runs without Ringwood."""
     print(json.dumps(api.export(model, to, output, overrides or (), int8=int8)))
+
+
+@app.command()
+def chat(model: Model, overrides: Overrides = None) -> None:
+    """Talk to a model in the terminal."""
+    require_supported_versions()
+    from ringwood.inference import chat, generator, loading
+
+    loaded = loading.load(model, overrides or (), {"temperature": 0.7, "max_new_tokens": 512})
+    if not isinstance(loaded, generator.Generator):
+        raise InputError(f"{model} generates no text. Use `ringwood predict`.")
+    chat.chat(loaded)
+
+
+@app.command()
+def serve(
+    model: Model,
+    overrides: Overrides = None,
+    host: Annotated[str, typer.Option(metavar="HOST")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(metavar="PORT")] = 8000,
+    api_key: Annotated[
+        str | None, typer.Option(metavar="KEY", envvar="RINGWOOD_API_KEY", help="What clients must send.")
+    ] = None,
+) -> None:
+    """Serve OpenAI's API for a generator, or /predict for any other model."""
+    require_supported_versions()
+    require_extra("serve", "fastapi", "uvicorn")
+    from ringwood.inference import loading
+    from ringwood.inference.serving import app
+
+    with app.listen(host, port) as listener:
+        app.serve(loading.load(model, overrides or (), {"max_new_tokens": 2048}), model, listener, api_key)
 
 
 def _file_and_overrides(arguments: list[str]) -> tuple[str | None, list[str]]:

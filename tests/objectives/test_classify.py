@@ -15,7 +15,9 @@ PLAIN = [{"text": each["text"], "label": each["label"]} for each in tiny.labelle
 
 def quick(config, records, architecture="cnn", **changes):
     values = config("classify", model=tiny.small(architecture), data={"train": records, "eval": records})
-    return tiny.merged(values | {"train": {"steps": 60, "lr": 0.03, "eval_every": 30}}, changes)
+    return tiny.merged(
+        values | {"train": {"steps": 60, "lr": 0.03, "eval_every": 30, "report": False}}, changes
+    )
 
 
 @pytest.mark.parametrize("family", [*tiny.ENCODERS, "gpt2", "bloom"])

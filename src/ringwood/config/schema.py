@@ -156,6 +156,15 @@ class TrainConfig(Block):
     """Steps, or a time such as `20m`, between checkpoints. There is always one at the end."""
     keep: PositiveInt = 2
     """How many checkpoints to keep."""
+    report: bool = True
+    """Keep `report.html` current in the run's folder."""
+    log_to: list[Literal["tensorboard", "wandb"]] = []
+    """Where else to send the metrics."""
+
+    @field_validator("log_to", mode="before")
+    @classmethod
+    def _one_or_many(cls, names: Any) -> Any:
+        return [names] if isinstance(names, str) else names
 
     @field_validator("precision", mode="before")
     @classmethod

@@ -10,6 +10,7 @@ from typing import Any
 from ringwood.config import pytext, yaml_text
 from ringwood.config.paths import MODELS, STAGE_PREFIX, Keys, anchor, setting_name
 from ringwood.config.schema import Config, applies
+from ringwood.config.tasks import AnsweringConfig
 from ringwood.config.validation import validate
 from ringwood.console import say
 from ringwood.errors import InputError, did_you_mean
@@ -36,8 +37,12 @@ def load_stages(config: ConfigLike, overrides: Sequence[str] = ()) -> dict[str, 
     changes = [_parse_override(text) for text in overrides]
     if "stages" in values or any(keys[0] == "stages" for keys, _ in changes):
         return _expand(values, changes, where)
-    run = validate(_apply(values, changes), where)
+    run = validate(Config, _apply(values, changes), where)
     return {run.task: _link(run, {}, where)}
+
+
+def load_answering(values: dict[str, Any], overrides: Sequence[str]) -> AnsweringConfig:
+    return validate(AnsweringConfig, _apply(values, list(map(_parse_override, overrides))), "config")
 
 
 def model_folder(config: Config) -> str:
@@ -100,7 +105,7 @@ def _anchored(values: dict[str, Any], base: Path, name: str) -> dict[str, Any]:
 def as_yaml(config: ConfigLike) -> str:
     """A config of any origin in our own terms."""
     values, where = _read(config)
-    validate(values, where)
+    validate(Config, values, where)
     return yaml_text.dump(values)
 
 
@@ -171,7 +176,7 @@ def _expand(values: dict[str, Any], changes: list[Override], where: str) -> dict
         # The command line beats the file, and an override of one stage beats an override of all.
         run = _apply(run, [change for change in general if applies(change[0][0], task)])
         run = _apply(run, [(keys[2:], value) for keys, value in changes if keys[:2] == ("stages", name)])
-        runs[str(name)] = _link(validate(run, place), runs, place)
+        runs[str(name)] = _link(validate(Config, run, place), runs, place)
 
     for key in {*shared, *(keys[0] for keys, _ in general)}:
         if not any(applies(key, run.task) for run in runs.values()):

@@ -122,6 +122,13 @@ class RewardConfig(Block):
         return self
 
 
+class AnsweringConfig(Block):
+    """For a generator that is used, and not trained."""
+
+    rollout: RolloutConfig = RolloutConfig()
+    rewards: list[RewardConfig] = []
+
+
 class DPOConfig(Block):
     loss: Literal["sigmoid", "ipo", "simpo", "orpo"] = "sigmoid"
     """`simpo` and `orpo` need no reference model."""

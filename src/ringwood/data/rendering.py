@@ -67,6 +67,10 @@ class Renderer:
         ids = self.tokenizer(text, split_special_tokens=True, verbose=False)["input_ids"]
         return ids or [self.tokenizer.eos_token_id]
 
+    def plain_text(self, text: str) -> list[int]:
+        """With no template, and no special token."""
+        return self._encode([(self._broken(text), False)])[0] if text else []
+
     def decode(self, tokens: Sequence[int], *, skip_special: bool = True) -> str:
         return self.tokenizer.decode(
             tokens, skip_special_tokens=skip_special, clean_up_tokenization_spaces=False
@@ -148,7 +152,7 @@ class Renderer:
 
         def escape(value: Any) -> Any:
             if isinstance(value, str):
-                return self.special.sub(lambda match: match[0][0] + BREAK + match[0][1:], value)
+                return self._broken(value)
             if isinstance(value, dict):
                 return {escape(key): escape(item) for key, item in value.items()}
             return [escape(item) for item in value] if isinstance(value, list) else value
@@ -157,6 +161,9 @@ class Renderer:
         return (
             chat if self.verbatim else replace(chat, messages=escape(chat.messages), tools=escape(chat.tools))
         )
+
+    def _broken(self, text: str) -> str:
+        return self.special.sub(lambda match: match[0][0] + BREAK + match[0][1:], text)
 
     def _encode(self, pieces: list[Piece]) -> tuple[list[int], list[bool]]:
         """Tokenize piece by piece, so that no token straddles a prompt and its answer."""

@@ -154,15 +154,6 @@ class RewardPredictor(Predictor):
             )
 
 
-def predictor_for(config: Config) -> Predictor:
-    kinds = {"classify": LabelPredictor, "tag": LabelPredictor, "reward": RewardPredictor}
-    if config.task not in kinds:
-        raise InputError(
-            f"{config.model.name} is a model for {config.task}, which makes no predictions here."
-        )
-    return kinds[config.task](config)
-
-
 def _has(record: Any, names: str | list[str]) -> bool:
     present = {plain(name) for name in record} if isinstance(record, dict) else set()
     return present >= set(map(plain, [names] if isinstance(names, str) else names))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -44,6 +45,9 @@ class MLM(Objective):
 
     def derived(self, means: Metrics) -> Metrics:
         return {"perplexity": losses.perplexity(means.get("mlm_loss", means["loss"]))}
+
+    def about(self) -> dict[str, Any]:
+        return {"mlm": self.config.mlm.model_dump()}
 
     def masked(self, step: int, examples: Sequence[Example]) -> list[Masked]:
         return [

@@ -17,6 +17,7 @@ from ringwood.inference.export import export_model
 from ringwood.models.small import Small
 from ringwood.objectives.on_policy import OnPolicy
 from ringwood.parallel.mesh import Mesh
+from ringwood.training.trackers import require_trackers
 from ringwood.training.trainer import Trainer
 
 SEQUENCES_SHOWN = 4
@@ -43,6 +44,7 @@ class StageCheck:
 def check_stage(name: str, config: Config, mesh: Mesh, stand_in: Path, *, timed: bool) -> StageCheck:
     """The model is saved, untrained, at `stand_in`, for later stages to be tried on."""
     seconds = None
+    require_trackers(config)
     try:
         trainer = Trainer(config, mesh)
         _try_largest_update(trainer)

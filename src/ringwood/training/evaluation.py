@@ -1,19 +1,49 @@
-"""`ringwood eval`: the evaluation of training, on a finished model."""
+"""`ringwood eval`: a finished model's figures on a file."""
 
 from collections.abc import Sequence
 from os import PathLike
 from typing import Any
 
+from ringwood.config.schema import Config
 from ringwood.console import say
-from ringwood.inference.opening import open_config
+from ringwood.data.dataset import sources
+from ringwood.data.files import Record
+from ringwood.errors import InputError
+from ringwood.inference.generator import Generator
+from ringwood.inference.judging import judge, reference_answer
+from ringwood.inference.opening import GENERATORS, open_config
 from ringwood.models.loading import quiet_transformers
 from ringwood.parallel.mesh import Mesh
 from ringwood.training.trainer import Trainer
 
+Model = str | PathLike[str]
 
-def evaluate_model(model: str | PathLike[str], data: Any, overrides: Sequence[str]) -> dict[str, Any]:
+
+def evaluate_model(
+    model: Model, data: Any, overrides: Sequence[str], against: Model | None
+) -> dict[str, Any]:
+    config = open_config(model, data, overrides, as_trained=True)
+    if config.task not in GENERATORS:
+        if against:
+            raise InputError("`--against` compares generators. For other models, run `eval` on each.")
+        return _as_in_training(config)
+
+    # For a generator, the file's first record says what there is to measure.
+    source = sources("data", config.data)["train"]
+    first = None if source.has_megatron_files else next(source.records(), Record("", None)).value
+    is_corpus = not isinstance(first, dict | list) or ("text" in first or "text" in config.data.columns)
+    if is_corpus and not (against or config.rewards):
+        return _as_in_training(config.model_copy(update={"task": "lm"}))
+    if not (records := list(source.records())):
+        raise InputError(f"{', '.join(map(str, source.items))} has no records.")
+    losses = _as_in_training(config) if reference_answer(records[0], config.data) is not None else {}
+    rival = Generator(open_config(against, data, overrides)) if against else None
+    return judge(Generator(config), records, rival) | losses
+
+
+def _as_in_training(config: Config) -> dict[str, Any]:
     with quiet_transformers():
-        trainer = Trainer(open_config(model, data, overrides, as_trained=True), Mesh(), learning=False)
+        trainer = Trainer(config, Mesh(), learning=False)
     for note in trainer.objective.data.train.notes:
         say(note)
     found = trainer.evaluate("train")

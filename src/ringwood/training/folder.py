@@ -29,6 +29,9 @@ ENTRIES = (
     "config.yaml",
     "evaluation.json",
     "errors.jsonl",
+    "report.html",
+    "tensorboard",
+    "wandb",
     *LOGS,
     "run.json",
 )
@@ -108,11 +111,13 @@ class RunFolder:
     def start(self, step: int) -> None:
         """Begin after `step`, forgetting what was logged past it: those steps will be run again."""
         self._write_state({"format": FORMAT, "identity": identity(self.config), "finished": None})
-        self._replace("config.yaml", yaml_text.dump(resolved(self.config)))
+        for name in ("evaluation.json", "errors.jsonl"):
+            (self.path / name).unlink(missing_ok=True)
+        self.replace("config.yaml", yaml_text.dump(resolved(self.config)))
         for name in LOGS:
             if (self.path / name).exists():
                 kept = [line for line in self.read(name) if step and line["step"] <= step]
-                self._replace(
+                self.replace(
                     name, _json_lines({k: v for k, v in line.items() if not _is_final(k)} for line in kept)
                 )
 
@@ -120,11 +125,11 @@ class RunFolder:
         """`final` joins the last line of metrics."""
         if final:
             *lines, last = self.read("metrics.jsonl")
-            self._replace("metrics.jsonl", _json_lines([*lines, last | final]))
+            self.replace("metrics.jsonl", _json_lines([*lines, last | final]))
         if tables:
-            self._replace("errors.jsonl", _json_lines(tables["errors"]))
+            self.replace("errors.jsonl", _json_lines(tables["errors"]))
             others = {name: table for name, table in tables.items() if name != "errors"}
-            self._replace("evaluation.json", json.dumps(others, ensure_ascii=False) + "\n")
+            self.replace("evaluation.json", json.dumps(others, ensure_ascii=False) + "\n")
         self._write_state(self._state() | {"finished": self.length})
 
     def append(self, name: str, lines: list[dict[str, Any]]) -> None:
@@ -155,9 +160,9 @@ class RunFolder:
         return state
 
     def _write_state(self, state: dict[str, Any]) -> None:
-        self._replace("run.json", json.dumps(state, indent=2) + "\n")
+        self.replace("run.json", json.dumps(state, indent=2) + "\n")
 
-    def _replace(self, name: str, text: str) -> None:
+    def replace(self, name: str, text: str) -> None:
         self._write(f".{name}.partial", text, "w")
         (self.path / f".{name}.partial").replace(self.path / name)
 

@@ -16,6 +16,7 @@ FREE = {
     "output", "data.cache", "ptx.data.cache", "model.trust_remote_code",
     "train.steps", "train.epochs", "train.device", "train.micro_tokens", "train.recompute",
     "train.eval_every", "train.save_every", "train.keep", "train.patience",
+    "train.report", "train.log_to",
     "parallel.processes", "parallel.sequence", "parallel.shard", "parallel.offload",
 }  # fmt: skip
 

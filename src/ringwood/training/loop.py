@@ -13,6 +13,7 @@ from ringwood.parallel.mesh import Mesh
 from ringwood.parallel.signals import StopRequest
 from ringwood.training.checkpoints import Checkpoints
 from ringwood.training.folder import RunFolder
+from ringwood.training.logbook import Logbook
 from ringwood.training.progress import StepProgress, figures
 from ringwood.training.samples import show_before_and_after
 from ringwood.training.selection import Selection
@@ -26,6 +27,7 @@ class Loop:
         self.mesh = mesh
         self.trainer = Trainer(config, mesh)
         self.folder = RunFolder(config)
+        self.logbook = Logbook(self.folder, name, self.trainer.steps)
         self.checkpoints = Checkpoints(self.folder.path, mesh)
         self.saved_step = mesh.once(lambda: resumable_step(config, self.trainer.steps, mesh))
         self.saved_at = time.monotonic()
@@ -42,7 +44,12 @@ class Loop:
         if self.saved_step:
             self.checkpoints.load(self.saved_step, self.trainer.state())
             say(f"{self.name}: resuming after step {self.saved_step}")
-        self.mesh.once(lambda: self.folder.start(self.saved_step))
+        with self.logbook.open_trackers:
+            self.mesh.once(lambda: self.logbook.start(self.saved_step))
+            self._train(stop)
+            self._finish()
+
+    def _train(self, stop: StopRequest) -> None:
         with StepProgress(self.name, self.trainer.steps) as progress:
             for step in range(self.saved_step + 1 if self.saved_step else 0, self.trainer.steps + 1):
                 if self.selection.is_exhausted:
@@ -52,8 +59,8 @@ class Loop:
                     self._advance(step, progress)
                     self._save_if_due(step, stop)
                 except Diverged as error:
+                    self.mesh.once(self.logbook.report)
                     raise self._diverged(step, error) from None
-        self._finish()
 
     def _finish(self) -> None:
         """Take the best model, test it, and save it."""
@@ -69,8 +76,8 @@ class Loop:
         if runtime := self.config.export:
             self.mesh.once(lambda: export_model(model, runtime, self.folder.path / runtime))
         self.mesh.once(
-            lambda: self.folder.finish(
-                _defined(tested.metrics) | ({"best_step": best} if best else {}), tables
+            lambda: self.logbook.finish(
+                self.saved_step, _defined(tested.metrics) | ({"best_step": best} if best else {}), tables
             )
         )
         if self.mesh.is_first:
@@ -89,12 +96,8 @@ class Loop:
             line, samples = line | _defined(evaluation.metrics), evaluation.samples
             self.selection.consider(line)
         if len(line) > 1:
-            self.mesh.once(lambda: self._log(line, samples))
+            self.mesh.once(lambda: self.logbook.log(line, samples))
             progress.show(line)
-
-    def _log(self, line: dict[str, Any], samples: list[dict[str, Any]]) -> None:
-        self.folder.append("metrics.jsonl", [line])
-        self.folder.append("samples.jsonl", [{"step": line["step"]} | sample for sample in samples])
 
     def _save_if_due(self, step: int, stop: StopRequest) -> None:
         is_last, signal = step == self.trainer.steps or self.selection.is_exhausted, stop.on_any_rank()

@@ -8,16 +8,26 @@ from rich.table import Table
 from ringwood.console import console, printable
 
 ROWS = 6
+Samples = list[dict[str, Any]]
 
 
-def show_before_and_after(samples: list[dict[str, Any]]) -> None:
+def before_and_after(samples: Samples) -> tuple[Samples, Samples]:
+    """The first evaluation's, and the latest's."""
+    first, last = (samples[0]["step"], samples[-1]["step"]) if samples else (0, 0)
+    return [s for s in samples if s["step"] == first], [s for s in samples if s["step"] == last]
+
+
+def question(sample: dict[str, Any]) -> str:
+    return sample["prompt"] if isinstance(sample["prompt"], str) else sample["prompt"][-1]["content"]
+
+
+def show_before_and_after(samples: Samples) -> None:
     if not samples:
         return
-    before, after = ([s for s in samples if s["step"] == end["step"]] for end in (samples[0], samples[-1]))
+    before, after = before_and_after(samples)
     table = Table("Held-out prompt", "Before", "Reward", "After", "Reward", show_lines=True)
     for old, new in list(zip(before, after, strict=True))[:ROWS]:
-        prompt = old["prompt"] if isinstance(old["prompt"], str) else old["prompt"][-1]["content"]
-        table.add_row(printable(prompt, 200), *_cells(old), *_cells(new))
+        table.add_row(printable(question(old), 200), *_cells(old), *_cells(new))
     table.add_row(f"Mean of all {len(after)}", "", _mean_reward(before), "", _mean_reward(after))
     console.print(table)
 

@@ -1,0 +1,102 @@
+"""How good a generator's answers are: beside reference answers, by rewards, and against another model."""
+
+import re
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from sacrebleu.metrics import BLEU, CHRF
+from scipy.stats import binomtest
+
+from ringwood.config.data import DataConfig
+from ringwood.data import shapes
+from ringwood.data.files import Record
+from ringwood.data.messages import BadRecord
+from ringwood.data.shapes import Fields
+from ringwood.errors import InputError
+from ringwood.inference.generator import Generator
+from ringwood.rollout.rewards import Rewards
+
+UNSPACED = r"\u3040-\u30ff\u3400-\u9fff"  # Chinese and Japanese, which are measured by character.
+WORD = re.compile(rf"[{UNSPACED}]|[^\W{UNSPACED}]+")
+
+
+def judge(model: Generator, records: Sequence[Record], rival: Generator | None) -> dict[str, Any]:
+    if rival and not model.config.rewards:
+        raise InputError("`--against` needs a judge: add rewards.0.model=FOLDER or rewards.0.function=NAME.")
+    columns = list(
+        dict.fromkeys(name for record in records if isinstance(record.value, dict) for name in record.value)
+    )
+    rewards = Rewards(model.runner, columns) if model.config.rewards else None
+    references = [reference_answer(record, model.config.data) for record in records]
+
+    def measure(each: Generator) -> tuple[dict[str, Any], Any]:
+        exchanges, answers = zip(*each.exchanges(records), strict=True)
+        texts = [exchange.answer for exchange in exchanges]
+        scores, figures = rewards(exchanges) if rewards else (None, {})
+        figures |= {
+            "answer_length": fmean(len(answer.tokens) for answer in answers),
+            "cut_off": fmean(not answer.finished for answer in answers),
+        }
+        known = [(text, right) for text, right in zip(texts, references, strict=True) if right is not None]
+        return figures | distinct(texts) | (overlap(*zip(*known, strict=True)) if known else {}), scores
+
+    figures, scores = measure(model)
+    if rival:
+        theirs, their_scores = measure(rival)
+        figures |= win_rate(scores, their_scores) | {"against": theirs}
+    return {"count": len(records)} | figures
+
+
+def reference_answer(record: Record, settings: DataConfig) -> str | None:
+    try:
+        last = shapes.sft(Fields(record.value, settings)).messages[-1]
+    except BadRecord:
+        return None
+    return last["content"] if last["role"] == "assistant" else None
+
+
+def overlap(answers: Sequence[str], references: Sequence[str]) -> dict[str, float]:
+    """BLEU and chrF run from 0 to 100, and ROUGE's F-measures from 0 to 1."""
+    from rouge_score.rouge_scorer import RougeScorer
+
+    is_chinese = any(re.search(f"[{UNSPACED}]", text) for text in references)
+    # ROUGE's own tokenizer keeps only a to z and digits.
+    rouge = RougeScorer(["rouge1", "rouge2", "rougeL"], tokenizer=_Words())
+    each = list(map(rouge.score, references, answers))
+    return {
+        "bleu": BLEU(tokenize="zh" if is_chinese else "13a", force=True)
+        .corpus_score(answers, [references])
+        .score,
+        "chrf": CHRF().corpus_score(answers, [references]).score,
+    } | {name: fmean(scores[name].fmeasure for scores in each) for name in each[0]}
+
+
+def distinct(answers: Sequence[str]) -> dict[str, float]:
+    """The share of all the answers' words, and pairs of words, that are different."""
+    words = list(map(_Words().tokenize, answers))
+    grams = {n: [tuple(own[i : i + n]) for own in words for i in range(len(own) - n + 1)] for n in (1, 2)}
+    return {f"distinct_{n}": len(set(own)) / max(len(own), 1) for n, own in grams.items()}
+
+
+def win_rate(ours: np.ndarray, theirs: np.ndarray) -> dict[str, Any]:
+    """A tie counts as half a win. The interval is Wilson's at 95%, taken over the pairs that do not tie."""
+    is_tie = np.isclose(ours, theirs, rtol=1e-5, atol=1e-5)  # Equal answers may differ by rounding.
+    wins, ties, count = int(((ours > theirs) & ~is_tie).sum()), int(is_tie.sum()), len(ours)
+    decided = count - ties
+    shares = binomtest(wins, decided).proportion_ci(method="wilson") if decided else (0.5, 0.5)
+    low, high = ((float(share) * decided + ties / 2) / count for share in shares)
+    return {
+        "win_rate": (wins + ties / 2) / count,
+        "win_rate_interval": [low, high],
+        "wins": wins,
+        "ties": ties,
+        "losses": decided - wins,
+        "winner": "model" if low > 0.5 else "against" if high < 0.5 else None,
+    }
+
+
+class _Words:
+    def tokenize(self, text: str) -> list[str]:
+        return WORD.findall(text.lower())

@@ -1,0 +1,1 @@
+"""`ringwood serve`: a model behind HTTP."""
