@@ -1,13 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test test-versions lint benchmark
 
 demo: .venv/installed
 	$(BIN)/ringwood train examples/demo/pipeline.yaml --restart
 
 test: lint
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n 2
+
+# The suite on the oldest torch and transformers that are supported, and on the newest of each.
+test-versions:
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/pip install --quiet --editable '.[dev]' 'torch==2.11.*' 'transformers==5.17.*'
+	.venv-oldest/bin/pytest -q -n 2
+	$(PYTHON) -m venv .venv-newest
+	.venv-newest/bin/pip install --quiet --upgrade --editable '.[dev]' torch transformers
+	.venv-newest/bin/pytest -q -n 2
 
 lint: .venv/installed
 	$(BIN)/ruff check

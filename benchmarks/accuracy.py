@@ -31,7 +31,7 @@ RUNS = {
     ),
     "snips-bilstm": lambda data: snips(data, {"architecture": "bilstm"}),
     "snips-encoder": lambda data: snips(
-        data, {"name": "sentence-transformers/all-MiniLM-L6-v2"}, lr=2e-4, epochs=5
+        data, {"name": "sentence-transformers/all-MiniLM-L6-v2"}, lr=3e-4, epochs=4
     ),
 }
 

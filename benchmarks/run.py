@@ -64,7 +64,7 @@ def save_scorer(model: str, folder: str) -> None:
 
 def show(task: str, side: str, timings: list[Timing], ratio: float | None = None) -> None:
     print(
-        f"{task:7}{side:42}{median(t.steps for t in timings):8.1f} s steps"
+        f"{task:9}{side:42}{median(t.steps for t in timings):8.1f} s steps"
         f"{median(t.whole for t in timings):8.1f} s in all"
         f"{max(t.gigabytes for t in timings):7.2f} GB" + (f"{ratio:7.2f}x" if ratio else ""),
         flush=True,

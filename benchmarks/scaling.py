@@ -33,7 +33,10 @@ def distilgpt2(length: int, batch_size: int, shard: str = "none") -> dict:
 
 
 def speed(args: argparse.Namespace) -> None:
-    one, two = (launch(partial(on_ranks.tokens_a_second, distilgpt2(128, 16)), ranks) for ranks in (1, 2))
+    values = distilgpt2(256, 16) | {
+        "model": {"architecture": "llama", "settings": BERT | {"hidden_size": 512}}
+    }
+    one, two = (launch(partial(on_ranks.tokens_a_second, values), ranks) for ranks in (1, 2))
     print(f"tokens a second: {one:.0f} on one thread, {two:.0f} on two one-thread ranks, {two / one:.2f}x")
 
 

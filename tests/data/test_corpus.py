@@ -15,7 +15,7 @@ from transformers import AutoTokenizer
 import ringwood
 from ringwood import InputError
 from ringwood.config.data import DataConfig
-from ringwood.data import files
+from ringwood.data import lines
 from ringwood.data.corpus import megatron, texts, tokenizing
 from ringwood.data.corpus.documents import Documents, running_total
 from ringwood.data.corpus.windows import Packed, Passages
@@ -83,7 +83,7 @@ def test_every_container_gives_the_same_documents(tmp_path):
 
 
 def test_a_huge_document_is_read_in_pieces_and_stays_one(tmp_path, monkeypatch):
-    for module in (files, texts):
+    for module in (lines, texts):
         monkeypatch.setattr(module, "PIECE", 30)
     (tmp_path / "a.txt").write_text("\n".join(TEXTS))
     assert whole(read(tmp_path / "a.txt")) == [WORDS.encode(" ".join(TEXTS), add_special_tokens=False)]

@@ -35,8 +35,13 @@ def test_overlong_cuts_drops_or_refuses(config):
         records = [tiny.chat("a", "sat"), tiny.chat("a", LONG)]
         return data(config("sft", data={"train": records, "max_length": 64, "overlong": overlong})).train
 
+    def load_whole():
+        return data(config("sft", data={"train": [tiny.chat("a", LONG)]})).train.lengths[0]
+
     assert load("truncate").lengths[1] == 64
-    assert load("truncate").notes == ["1 record cut to 64 tokens (data.train, record 2)"]
+    assert load("truncate").notes == [
+        f"1 record cut to 64 tokens, losing {load_whole() - 64} tokens (data.train, record 2)"
+    ]
     assert len(load("drop")) == 1
     with pytest.raises(InputError, match=r"record 2: 2\d\d tokens, where 64 fit"):
         load("error")

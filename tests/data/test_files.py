@@ -7,12 +7,16 @@ from hypothesis import strategies as st
 
 from ringwood import InputError
 from ringwood.config.data import DataConfig
-from ringwood.data.files import Source
+from ringwood.data.files import Source, placed
 
 
 def read(path, *, paragraphs=False, **settings):
     source = Source("data.train", [str(path)], DataConfig(train=path, **settings))
-    return list(source.records(paragraphs=paragraphs))
+    records = list(source.records(paragraphs=paragraphs))
+    for record in records:
+        with placed(record):
+            assert record.value is record.content
+    return records
 
 
 @given(

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from ringwood import InputError
 from ringwood.config.data import DataConfig
-from ringwood.data.files import Source
+from ringwood.data.files import Source, placed
 
 CLEAN = [{"text": 'a, "b"\nc; é', "label": "007"}, {"text": "猫", "label": "NA"}]
 BODY = '"a, ""b""\nc; é",007\n猫,NA'
@@ -15,7 +15,11 @@ BODY = '"a, ""b""\nc; é",007\n猫,NA'
 
 def read(path, **settings):
     settings = DataConfig(train=path, **settings)
-    return [record.value for record in Source("data.train", settings.train, settings).records()]
+    values = []
+    for record in Source("data.train", settings.train, settings).records():
+        with placed(record):
+            values.append(record.value)
+    return values
 
 
 @pytest.mark.parametrize(

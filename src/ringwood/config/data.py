@@ -21,8 +21,33 @@ Role = Literal[
 ]  # fmt: skip
 
 
+def as_records(data: Any) -> Any:
+    """The rows of a `datasets` Dataset or a pandas DataFrame. Anything else is left as it is."""
+    if hasattr(data, "features") and hasattr(data, "to_list"):
+        features = data.features.to_dict()
+        return [as_written(row, features) for row in data.to_list()]
+    if hasattr(data, "notna") and hasattr(data, "columns"):
+        return data.astype(object).where(data.notna(), None).to_dict("records")
+    return data
+
+
+def as_written(value: Any, feature: Any, *, is_row: bool = True) -> Any:
+    """Undo what a columnar store does to a record: classes become numbers, and objects gain one another's
+    keys."""
+    feature = feature if isinstance(feature, dict) else {"feature": feature[0]} if feature else {}
+    if isinstance(value, dict):
+        kept = {key: item for key, item in value.items() if is_row or item is not None}
+        return {key: as_written(item, feature.get(key), is_row=False) for key, item in kept.items()}
+    if isinstance(value, list):
+        return [as_written(item, feature.get("feature"), is_row=False) for item in value]
+    if feature.get("_type") == "ClassLabel" and isinstance(value, int):
+        return feature["names"][value] if 0 <= value < len(feature["names"]) else None
+    return value
+
+
 def _source(value: Any) -> list[Any]:
     """A list of paths, or of records."""
+    value = as_records(value)
     items = list(value) if isinstance(value, list | tuple) else [value]
     if items and all(isinstance(item, str | Path) for item in items):
         return [str(item) for item in items]
@@ -56,11 +81,15 @@ class DataConfig(Block):
     By default 1024 (512 for `mlm`, `classify` and `tag`), or the model's limit if lower."""
     overlong: Literal["truncate", "drop", "error"] = "truncate"
     """What to do with a longer record. Whatever is cut or dropped is reported."""
+    bad_records: Literal["error", "skip"] = "error"
+    """What to do with a record that cannot be read. Skipped ones are counted, and the first few shown."""
+    separator: Annotated[str, Field(min_length=1)] | None = None
+    """In plain text with an example on each line: what ends the prompt. The rest is the answer."""
     columns: dict[Role, Text | list[Text]] = {}
     """Role -> your column's name, such as `{prompt: query}`. `label` and `dense` may list several."""
     system: str | None = None
     """A system message for the chats that have none."""
-    format: Literal["json", "jsonl", "csv", "tsv", "xlsx", "parquet", "text"] | None = None
+    format: Literal["json", "jsonl", "csv", "tsv", "xlsx", "parquet", "arrow", "text"] | None = None
     """By default from the file's extension."""
     header: bool | list[Text] = True
     """Whether a table has a header. If it has none, its columns' names; with `false` they are 0, 1 ..."""
@@ -88,7 +117,17 @@ class DataConfig(Block):
     def reading(self) -> dict[str, Any]:
         """The settings that turn files into records."""
         return self.model_dump(
-            include={"columns", "format", "header", "delimiter", "quoted", "sheet", "encoding"}
+            include={
+                "columns",
+                "format",
+                "header",
+                "delimiter",
+                "quoted",
+                "sheet",
+                "encoding",
+                "separator",
+                "bad_records",
+            }
         )
 
     @field_validator("columns")

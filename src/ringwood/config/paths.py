@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ringwood.config.data import SYNTHETIC
+from ringwood.errors import InputError
 
 Keys = tuple[Any, ...]
 
@@ -37,6 +38,8 @@ def anchor(value: Any, base: Path, keys: Keys = ()) -> Any:
 
 
 def _anchor_text(text: str, name: str, base: Path) -> str:
+    if "\0" in text:
+        raise InputError(f"`{name}` holds a null character.")
     absolute = os.path.abspath(base / os.path.expanduser(text))
     if text == KEYWORDS.get(name):
         return text

@@ -47,7 +47,9 @@ def _explain(problem: Mapping[str, Any]) -> str:
     key = ".".join(str(part) for part in problem["loc"] if part != "[key]")
     match problem["type"]:
         case "extra_forbidden":
-            return f"unknown key `{key}`.{_suggest(setting_name(problem['loc']))}"
+            return (
+                f"unknown key `{key}`.{_suggest(setting_name(problem['loc'][:-1]), str(problem['loc'][-1]))}"
+            )
         case "missing":
             return f"`{key}` is missing. Add it to the config, or pass {key}=..."
         case "model_type":
@@ -57,9 +59,10 @@ def _explain(problem: Mapping[str, Any]) -> str:
     return f"`{key}` is {problem['input']!r:.60}. {problem['msg']}."
 
 
-def _suggest(unknown: str) -> str:
-    parent, dot, leaf = unknown.rpartition(".")
-    schema = dict(blocks())
+def _suggest(parent: str, leaf: str) -> str:
+    if "." in leaf:
+        return " Dots are for overrides. In a file, put each key inside its block."
+    schema, dot = dict(blocks()), "." * bool(parent)
     siblings = schema[parent + dot].model_fields
     elsewhere = [prefix + leaf for prefix, block in schema.items() if leaf in block.model_fields]
     if meant := OTHER_NAMES.get(leaf) or next(iter(elsewhere), None):

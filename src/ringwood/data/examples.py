@@ -40,17 +40,23 @@ class Examples:
     """Every field that some record has."""
     widest: int = 1
     """The most sequences in one of a file's records."""
+    shape: str = ""
 
     @classmethod
-    def of(cls, rows: Rows, notes: Sequence[str] = (), columns: Sequence[str] = (), widest: int = 1) -> Self:
-        return cls(rows, np.arange(len(rows.lengths)), list(notes), list(columns), widest)
+    def of(cls, rows: Rows, notes: Sequence[str] = (), **about: Any) -> Self:
+        return cls(rows, np.arange(len(rows.lengths)), list(notes), **about)
 
     @classmethod
     def joined(cls, parts: Sequence["Examples"]) -> "Examples":
-        notes = [note for part in parts for note in part.notes]
-        columns = dict.fromkeys(column for part in parts for column in part.columns)
-        widest = max((part.widest for part in parts), default=1)
-        return parts[0] if len(parts) == 1 else cls.of(_Joined(parts), notes, list(columns), widest)
+        if len(parts) == 1:
+            return parts[0]
+        return cls.of(
+            _Joined(parts),
+            [note for part in parts for note in part.notes],
+            columns=list(dict.fromkeys(column for part in parts for column in part.columns)),
+            widest=max(part.widest for part in parts),
+            shape="; ".join(dict.fromkeys(part.shape for part in parts if part.shape)),
+        )
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -65,6 +71,14 @@ class Examples:
     def lengths(self) -> NDArray[np.integer]:
         return self.rows.lengths[self.indices]
 
+    @property
+    def fingerprints(self) -> Indices:
+        """Equal for examples with equal tokens. A corpus's windows have none."""
+        known = getattr(self.rows, "fingerprints", ())
+        return (
+            np.asarray(known)[self.indices] if len(known) == len(self.rows.lengths) else np.zeros(0, np.int64)
+        )
+
     def subset(self, indices: Indices) -> Self:
         return replace(self, indices=self.indices[indices])
 
@@ -74,6 +88,7 @@ class _Joined:
         self.parts = parts
         self.starts = np.cumsum([0, *map(len, parts)])
         self.lengths = np.concatenate([part.lengths for part in parts])
+        self.fingerprints = np.concatenate([part.fingerprints for part in parts])
 
     def __getitem__(self, row: int) -> Example:
         part = int(np.searchsorted(self.starts, row, side="right")) - 1

@@ -1,45 +1,50 @@
 """Files -> records, each with the place that an error message should name."""
 
 import glob
-import gzip
-import json
-import re
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import groupby, zip_longest
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-from pyarrow import parquet
-
 from ringwood.config.data import SYNTHETIC, DataConfig
-from ringwood.data import cache, tables
+from ringwood.data import arrow, cache, limits, lines, tables
 from ringwood.data.messages import BadRecord
-from ringwood.errors import InputError, first_line
+from ringwood.errors import InputError
 from ringwood.hashing import digest
 
 FORMAT_OF = {
     ".json": "json", ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet",
     ".txt": "text", ".raw": "text", ".tokens": "text", ".md": "text",
     ".conll": "text", ".iob": "text", ".bio": "text", ".csv": "csv", ".tsv": "tsv", ".tab": "tsv",
-    ".xlsx": "xlsx",
+    ".xlsx": "xlsx", ".arrow": "arrow",
 }  # fmt: skip
 PARALLEL = {"tokens": "seq.in", "tags": "seq.out", "label": "label"}
 MEGATRON = (".idx", ".bin")
-# A run of lines is given out in pieces of about this many characters, so that its size does not matter.
-PIECE = 2**16
-BETWEEN_VALUES = re.compile(r"[\s,]*")
 
 
 @dataclass(frozen=True)
 class Record:
     place: str
-    value: Any
+    content: Any
+    """The value, or the BadRecord that says why there is none."""
     continues: bool = False
     """It is the next piece of the same run of lines."""
+
+    @property
+    def value(self) -> Any:
+        if isinstance(self.content, BadRecord):
+            raise self.content
+        return self.content
+
+    @classmethod
+    def of(cls, place: str, content: Any) -> "Record":
+        try:
+            limits.require_shallow(content)
+        except BadRecord as error:
+            content = error
+        return cls(place, content)
 
 
 @contextmanager
@@ -100,7 +105,7 @@ class Source:
     def records(self, *, paragraphs: bool = False) -> Iterator[Record]:
         """Plain text gives a string for each line or, with `paragraphs`, for each run of lines."""
         if self.in_memory:
-            yield from (Record(f"{self.key}, record {n}", value) for n, value in enumerate(self.items, 1))
+            yield from (Record.of(f"{self.key}, record {n}", value) for n, value in enumerate(self.items, 1))
             return
         for path in self.files():
             if path.name == PARALLEL["tokens"]:
@@ -109,32 +114,39 @@ class Source:
                 yield from self._read(path, paragraphs)
 
     def _read(self, path: Path, paragraphs: bool) -> Iterator[Record]:
-        values: Iterator[tuple[int, Any]]
-        match kind := self._format(path):
-            case "parquet":
-                return _parquet(path)
-            case "text" if paragraphs:
-                return _paragraphs(path, self._lines(path))
-            case "text" if self.keeps_blank_lines:
-                values = ((number, line.removesuffix("\n")) for number, line in self._lines(path))
+        kind, settings = self._format(path), self.settings
+        if kind == "text" and paragraphs:
+            return (
+                Record(f"{path}, line {n}", text, goes_on)
+                for n, text, goes_on in lines.paragraphs(self._lines(path))
+            )
+        values: lines.Values
+        match kind:
+            case "parquet" | "arrow":
+                values = arrow.rows(path, kind)
             case "xlsx":
-                values = tables.records(path, tables.sheet(path, self.settings), self.settings)
+                values = tables.records(path, tables.sheet(path, settings), settings)
             case "csv" | "tsv":
                 rows = tables.delimited(
-                    path, lambda: (line for _, line in self._lines(path)), self.settings, tabs=kind == "tsv"
+                    path, lambda: (line for _, line in self._lines(path)), settings, tabs=kind == "tsv"
                 )
-                values = tables.records(path, rows, self.settings)
+                values = tables.records(path, rows, settings)
+            case "json":
+                values = lines.json_values(self._lines(path, is_json=True), path)
+            case "jsonl":
+                values = lines.json_lines(self._lines(path))
+            case _ if settings.separator:
+                values = lines.exchanges(self._lines(path), settings.separator)
             case _:
-                values = {"json": _json, "jsonl": _json_lines, "text": _text_lines}[kind](
-                    path, self._lines(path)
-                )
-        return (Record(f"{path}, {'row' if kind == 'xlsx' else 'line'} {n}", value) for n, value in values)
+                values = lines.texts(self._lines(path), with_blank=self.keeps_blank_lines)
+        unit = "row" if kind in ("parquet", "arrow", "xlsx") else "line"
+        return (Record.of(f"{path}, {unit} {number}", value) for number, value in values)
 
     def _parallel(self, folder: Path) -> Iterator[Record]:
         """A file for each field, with a line for each record."""
         paths = {role: folder / name for role, name in PARALLEL.items() if (folder / name).exists()}
-        for number, lines in enumerate(zip_longest(*map(self._lines, paths.values())), 1):
-            texts = [line[1].strip() if line else None for line in lines]
+        for number, row in enumerate(zip_longest(*map(self._lines, paths.values())), 1):
+            texts = [line[1].strip() if line else None for line in row]
             if any(texts) and None in texts:
                 raise InputError(
                     f"{folder}: {', '.join(p.name for p in paths.values())} differ in length, at line "
@@ -149,7 +161,9 @@ class Source:
             raise InputError(f"`{self.key}`: `synthetic` stands alone, and serves mlm, lm and ptx.")
         path = path.parent if path.name == PARALLEL["tokens"] else path
         if path.is_dir():
-            found = sorted(file for file in path.rglob("*") if _is_content(file.relative_to(path)))
+            found = arrow.saved_files(path) or sorted(
+                file for file in path.rglob("*") if _is_content(file.relative_to(path))
+            )
         else:
             named = [name for name in (path, *(Path(pattern + end) for end in MEGATRON)) if name.exists()]
             found = named[:1] or sorted(map(Path, glob.glob(pattern, recursive=True)))
@@ -169,88 +183,14 @@ class Source:
             f"If it is one of those, set `{self.setting('format')}` to {', '.join(kinds)}."
         )
 
-    def _lines(self, path: Path) -> Iterator[tuple[int, str]]:
-        number = 0
-        opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-        try:
-            with opener(path, "rt", encoding=self.settings.encoding) as file:
-                for number, line in enumerate(file, 1):
-                    yield number, line.removeprefix("\ufeff")
-        except UnicodeError as error:
-            if isinstance(error, UnicodeDecodeError):
-                number += error.object[: error.start].count(b"\n")
-            raise InputError(
-                f"{path}, line {number + 1}: not {self.settings.encoding} text. Save the file as UTF-8, "
-                f"or set `{self.setting('encoding')}`, such as cp1252 or utf-16."
-            ) from None
-        except (OSError, EOFError, zlib.error) as error:
-            raise InputError(f"{path}: cannot be read past line {number}: {first_line(error)}.") from None
+    def _lines(self, path: Path, *, is_json: bool = False) -> lines.Lines:
+        return lines.read(path, self.settings.encoding, self.setting("encoding"), is_json=is_json)
 
     def setting(self, name: str) -> str:
         return f"{self.key.rpartition('.')[0]}.{name}"
 
 
-Lines = Iterator[tuple[int, str]]
-
-
 def _is_content(path: Path) -> bool:
     """False for what a folder of data holds besides: hidden files, its README and its licence."""
-    is_hidden = any(part.startswith(".") for part in path.parts)
+    is_hidden = any(part.startswith((".", "~$", "__MACOSX")) for part in path.parts)
     return not is_hidden and path.stem.upper() not in ("README", "LICENSE", "LICENCE")
-
-
-def _text_lines(path: Path, lines: Lines) -> Lines:
-    return ((number, line.removesuffix("\n")) for number, line in lines if line.strip())
-
-
-def _paragraphs(path: Path, lines: Lines) -> Iterator[Record]:
-    for is_blank, run in groupby(lines, key=lambda line: line[1].isspace()):
-        if not is_blank:
-            first, line = next(run)
-            place, texts, size, continues = f"{path}, line {first}", [line], len(line), False
-            for _, line in run:
-                if size > PIECE:
-                    yield Record(place, "".join(texts), continues)
-                    texts, size, continues = [], 0, True
-                texts.append(line)
-                size += len(line)
-            yield Record(place, "".join(texts).removesuffix("\n"), continues)
-
-
-def _parquet(path: Path) -> Iterator[Record]:
-    try:
-        batches = parquet.ParquetFile(path).iter_batches(batch_size=256)
-        rows = (row for batch in batches for row in batch.to_pylist())
-        yield from (Record(f"{path}, row {number}", row) for number, row in enumerate(rows, 1))
-    except (OSError, pa.ArrowException) as error:
-        raise InputError(f"{path}: cannot be read as Parquet: {first_line(error)}") from None
-
-
-def _json_lines(path: Path, lines: Lines) -> Iterator[tuple[int, Any]]:
-    for number, line in _text_lines(path, lines):
-        try:
-            yield number, json.loads(line)
-        except (ValueError, RecursionError) as error:
-            advice = "JSON Lines has one whole record a line; for one JSON array, end the name in .json."
-            raise InputError(f"{_not_json(path, number, error)} {advice}") from None
-
-
-def _json(path: Path, lines: Lines) -> Iterator[tuple[int, Any]]:
-    """One array of records, or records one after another, as in JSON Lines under another name."""
-    text = "".join(line for _, line in lines).rstrip()
-    decode = json.JSONDecoder().raw_decode
-    line, counted, position, stop = 1, 0, len(text) - len(text.lstrip()), len(text)
-    try:
-        if text.startswith("[", position) and decode(text, position)[1] == stop:
-            position, stop = position + 1, stop - 1
-        while (gap := BETWEEN_VALUES.match(text, position)) and gap.end() < stop:
-            line, counted = line + text.count("\n", counted, gap.end()), gap.end()
-            value, position = decode(text, gap.end())
-            yield line, value
-    except (ValueError, RecursionError) as error:
-        raise InputError(_not_json(path, getattr(error, "lineno", line), error)) from None
-
-
-def _not_json(path: Path, line: int, error: Exception) -> str:
-    reason = f"{error.msg} (column {error.colno})" if isinstance(error, json.JSONDecodeError) else error
-    return f"{path}, line {line}: not valid JSON: {reason}."

@@ -71,7 +71,7 @@ class LabelledReader(Reader[Labelled]):
             note(record.oddity or "with an empty text")
         (encoded,) = self.encoder([record.text])
         example = Stored(record, encoded).example()
-        return self._overlong("too many", lambda: example, "", note) if encoded.truncated else [example]
+        return self._overlong(None, lambda: example, "", note) if encoded.truncated else [example]
 
 
 class Classes(LabelledReader):

@@ -1,12 +1,13 @@
 """Limits on input. They are far above real use, and make a damaged or hostile file fail at once."""
 
+from pathlib import Path
 from typing import Any
 
 from ringwood.data.messages import BadRecord
+from ringwood.errors import InputError
 
-RECORD_CHARACTERS = 2**27
-"""In one line. A JSON array is often a single line, and may be as large as a whole JSON file."""
-JSON_FILE_CHARACTERS = 2**31
+# In characters. One JSON array is read whole, and is often a single line.
+LINE, JSON_FILE = 2**27, 2**31
 NESTING = 64
 # Real text shrinks about five times, and a very repetitive table a few hundred times.
 EXPANSION, EXPANSION_FROM = 500, 2**27
@@ -27,5 +28,12 @@ def require_shallow(value: Any) -> None:
     raise BadRecord(f"it is nested more than {NESTING} deep")
 
 
-def expands_too_far(size: int, packed_size: int) -> bool:
-    return size > max(EXPANSION_FROM, EXPANSION * packed_size)
+def most_unpacked(path: Path) -> int:
+    return max(EXPANSION_FROM, EXPANSION * path.stat().st_size)
+
+
+def require_honest_size(path: Path, unpacked: int) -> None:
+    if unpacked > most_unpacked(path):
+        raise InputError(
+            f"{path} unpacks to over {EXPANSION} times its size. If it is sound, save it uncompressed."
+        )

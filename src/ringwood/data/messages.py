@@ -44,17 +44,23 @@ def json_value(value: Any, field: str) -> Any:
     """A structure, which many data sets store as a string of JSON."""
     try:
         return json.loads(value) if isinstance(value, str) else value
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise BadRecord(f"`{field}` is not valid JSON: {error}") from None
 
 
 def messages(value: Any, field: str) -> list[Message]:
+    if is_list_as_text(value):  # As a table holds it.
+        value = json_value(value, field)
     if isinstance(value, dict):
         return [_message(value, field)]
     if not isinstance(value, list) or not value:
         found = "empty" if value == [] else kind_of(value)
         raise BadRecord(f"`{field}` must be a list of messages, but is {found}")
     return [_message(item, f"{field}[{index}]") for index, item in enumerate(value)]
+
+
+def is_list_as_text(value: Any) -> bool:
+    return isinstance(value, str) and bool(re.match(r'\s*\[\s*\{\s*"(role|from|content|value)"\s*:', value))
 
 
 def is_transcript(value: Any) -> bool:
@@ -82,6 +88,8 @@ def _message(value: Any, field: str) -> Message:
         calls = json_value(content, f"{field}.{name}")
         calls = calls if isinstance(calls, list) else [calls]
         fields["tool_calls"], content = [{"type": "function", "function": call} for call in calls], ""
+    if fields:
+        text(json.dumps(fields, ensure_ascii=False, default=str), field)
     return say(ROLES[speaker], content) | fields
 
 

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import takewhile
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from transformers import PreTrainedTokenizerBase
 
@@ -18,8 +18,11 @@ from ringwood.data.rendering import Renderer
 from ringwood.data.shapes import Chat, Fields
 
 Parsed = TypeVar("Parsed")
-Note = Callable[[str], None]
-"""Counts an oddity of the record at hand, to be reported with its line."""
+
+
+class Note(Protocol):
+    def __call__(self, what: str, lost_tokens: int = 0, /) -> None:
+        """Counts an oddity of the record at hand, to be reported with its line."""
 
 
 @dataclass(frozen=True)
@@ -50,18 +53,22 @@ class Reader(ABC, Generic[Parsed]):
         return [example] if length <= self.limit else self._overlong(length, cut, loss, note)
 
     def _overlong(
-        self, length: object, cut: Callable[[], Example | None], loss: str, note: Note
+        self, length: int | None, cut: Callable[[], Example | None], loss: str, note: Note
     ) -> list[Example]:
         """`cut` gives None where cutting would leave nothing to learn from."""
         if self.settings.overlong == "error":
             raise BadRecord(
-                f"{length} tokens, where {self.limit} fit; raise `max_length`, or change `overlong`"
+                f"{length or 'too many'} tokens, where {self.limit} fit; raise `max_length`, or change "
+                f"`overlong`"
             )
         if self.settings.overlong == "drop":
-            note(f"dropped: over {self.limit} tokens")
+            note(f"dropped: over {self.limit} tokens", length or 0)
             return []
         kept = cut()
-        note(f"cut to {self.limit} tokens" if kept else f"dropped: over {self.limit} tokens, and {loss}")
+        note(
+            f"cut to {self.limit} tokens" if kept else f"dropped: over {self.limit} tokens, and {loss}",
+            (length - self.limit * bool(kept)) if length else 0,
+        )
         return [kept] if kept else []
 
 
@@ -91,7 +98,10 @@ class Answers(ChatReader[Chat]):
     @staticmethod
     def parse(record: Record, settings: DataConfig) -> Chat:
         if isinstance(record.value, str):
-            raise BadRecord(f"plain text has no answers to train on; use JSON records: {shapes.SFT_SHAPES}")
+            raise BadRecord(
+                f"plain text has no answers to train on; set `data.separator`, or use records: "
+                f"{shapes.SFT_SHAPES}"
+            )
         return shapes.sft(Fields(record.value, settings))
 
     @staticmethod

@@ -1,5 +1,6 @@
 """Records -> chats. A record's shape is recognised from its fields."""
 
+import json
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -65,7 +66,11 @@ class Fields:
         return name if name in self.record else self.names[plain(name)]
 
     def __getitem__(self, role: str) -> Any:
-        return self.record[self.names[role]] if role in self.names else None
+        value = self.record[self.names[role]] if role in self.names else None
+        is_chat = role in ("prompt", "completion", "chosen", "rejected", "context") and read.is_list_as_text(
+            value
+        )
+        return read.json_value(value, self.name(role)) if is_chat else value
 
     def first(self, *roles: str) -> str | None:
         """The first of these roles that has a value, taking one that the user mapped before any other."""
@@ -185,7 +190,7 @@ def _prompt(fields: Fields, shapes: str, prefer: str) -> Chat:
 
 
 def _history(fields: Fields) -> list[Message]:
-    name, pairs = fields.name("history"), fields["history"] or []
+    name, pairs = fields.name("history"), read.json_value(fields["history"] or [], fields.name("history"))
     if not (
         isinstance(pairs, list) and all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs)
     ):
@@ -202,6 +207,7 @@ def _complete(chat: Chat, fields: Fields) -> Chat:
     tools = read.json_value(fields["tools"] or [], fields.name("tools"))
     if not (isinstance(tools, list) and all(isinstance(tool, dict) for tool in tools)):
         raise BadRecord(f"`{fields.name('tools')}` must be a list of JSON schemas")
+    read.text(json.dumps(tools, ensure_ascii=False, default=str), fields.name("tools"))
     return replace(chat, tools=tools or None)
 
 

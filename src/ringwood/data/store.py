@@ -1,7 +1,6 @@
 """The token store: a source's examples in a cached, memory-mapped Arrow file."""
 
 import json
-from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -17,6 +16,7 @@ from ringwood.data.examples import Example, Examples
 from ringwood.data.files import Source, placed
 from ringwood.data.messages import BadRecord
 from ringwood.data.readers import Parsed, Reader
+from ringwood.data.survey import Tally, survey
 from ringwood.errors import InputError
 from ringwood.parallel.mesh import Mesh
 
@@ -26,16 +26,17 @@ SCHEMA = pa.schema(
         "trained": pa.list_(pa.list_(pa.bool_())),
         "details": pa.large_string(),
         "length": pa.int32(),
+        "fingerprint": pa.int64(),
     }
 )
 EXAMPLES_IN_A_WRITE = 1024
-PLACES_SHOWN = 3
 
 
 class Table:
     def __init__(self, path: Path) -> None:
         self.table = pa.ipc.open_file(pa.memory_map(str(path))).read_all()
         self.lengths = self.table["length"].to_numpy()
+        self.fingerprints = self.table["fingerprint"].to_numpy()
 
     def __getitem__(self, row: int) -> Example:
         tokens, trained = (
@@ -43,26 +44,6 @@ class Table:
             for column in ("tokens", "trained")
         )
         return Example(tokens, trained, self.table["details"][row].as_py())
-
-
-class Tally:
-    """How many records something is true of, and where the first few are."""
-
-    def __init__(self) -> None:
-        self.counts: Counter[str] = Counter()
-        self.places: dict[str, list[str]] = defaultdict(list)
-
-    def add(self, place: str, what: str) -> None:
-        self.counts[what] += 1
-        if len(self.places[what]) < PLACES_SHOWN:
-            self.places[what].append(place)
-
-    def lines(self) -> list[str]:
-        return [
-            f"{count:,} record{'s' * (count > 1)} {what} ({'; '.join(self.places[what])}"
-            f"{'; ...' * (count > PLACES_SHOWN)})"
-            for what, count in self.counts.items()
-        ]
 
 
 def load(source: Source, reader: Reader[Any], mesh: Mesh) -> Examples:
@@ -77,9 +58,11 @@ def tokenize(source: Source, reader: Reader[Any]) -> Path:
     """The cache entry for this source, made if it is not there."""
 
     def make(folder: Path) -> None:
-        columns = _check_records(source, reader)
+        found = survey(
+            source, lambda record: reader.parse(record, source.settings), paragraphs=reader.paragraphs
+        )
         notes = _write(source, reader, folder / "examples.arrow")
-        (folder / "about.json").write_text(json.dumps({"notes": notes, "columns": columns}))
+        (folder / "about.json").write_text(json.dumps({"notes": notes, **vars(found)}))
 
     entry = cache.entry(
         source.settings,
@@ -97,29 +80,11 @@ def parsed(source: Source, reader: type[Reader[Parsed]]) -> Iterator[Parsed]:
             yield reader.parse(record, source.settings)
 
 
-def _check_records(source: Source, reader: Reader[Any]) -> list[str]:
-    """Refuse bad records before any time goes into tokenizing. Returns the names of the fields."""
-    columns: dict[str, None] = {}
-    problems: list[str] = []
-    bad = 0
-    for record in source.records(paragraphs=reader.paragraphs):
-        try:
-            reader.parse(record, source.settings)
-        except BadRecord as error:
-            bad += 1
-            problems += [f"{record.place}: {error}."] * (bad <= PLACES_SHOWN)
-        if isinstance(record.value, dict):
-            columns |= dict.fromkeys(map(str, record.value))
-    if bad:
-        summary = [f"... and {bad - PLACES_SHOWN:,} more in `{source.key}`."] * (bad > PLACES_SHOWN)
-        raise InputError("\n".join(problems + summary))
-    return list(columns)
-
-
 def _write(source: Source, reader: Reader[Any], path: Path) -> list[str]:
     tally = Tally()
     rows = (
-        vars(example) | {"length": max(map(len, example.tokens))}
+        vars(example)
+        | {"length": max(map(len, example.tokens)), "fingerprint": hash(tuple(map(tuple, example.tokens)))}
         for example in _encode(source, reader, tally)
     )
     written = 0
@@ -137,4 +102,11 @@ def _write(source: Source, reader: Reader[Any], path: Path) -> list[str]:
 def _encode(source: Source, reader: Reader[Any], tally: Tally) -> Iterator[Example]:
     for record in source.records(paragraphs=reader.paragraphs):
         with placed(record):
-            yield from reader.encode(reader.parse(record, source.settings), partial(tally.add, record.place))
+            try:
+                yield from reader.encode(
+                    reader.parse(record, source.settings), partial(tally.add, record.place)
+                )
+            except BadRecord as error:
+                if source.settings.bad_records == "error":
+                    raise
+                tally.add(f"{record.place}: {error}", "skipped")

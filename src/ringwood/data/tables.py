@@ -2,14 +2,18 @@
 
 import csv
 import re
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
-from zipfile import BadZipFile
+from typing import Any, BinaryIO
+from zipfile import ZipFile
 
 from ringwood.config.data import DataConfig
+from ringwood.data.limits import LINE, require_honest_size
+from ringwood.data.messages import BadRecord
 from ringwood.data.names import KNOWN, plain
 from ringwood.errors import InputError, first_line
 
@@ -18,7 +22,7 @@ Rows = Iterator[tuple[int, list[str]]]
 
 DELIMITERS = ",;\t|"
 ROWS_TO_JUDGE_BY = 50
-csv.field_size_limit(2**30)  # The limit on a record's size is the one that applies.
+csv.field_size_limit(LINE)
 
 
 def delimited(path: Path, lines: Lines, settings: DataConfig, *, tabs: bool) -> Rows:
@@ -41,27 +45,34 @@ def delimited(path: Path, lines: Lines, settings: DataConfig, *, tabs: bool) -> 
 
 
 def sheet(path: Path, settings: DataConfig) -> Rows:
+    try:
+        with ZipFile(path) as archive:
+            require_honest_size(path, sum(member.file_size for member in archive.infolist()))
+        with (
+            warnings.catch_warnings(action="ignore"),
+            path.open("rb") as file,
+        ):  # Of styles that it does not know.
+            yield from _sheet(file, path, settings.sheet)
+    except InputError:
+        raise
+    except Exception as error:  # Each layer of the format has errors of its own.
+        raise InputError(f"{path}: cannot be read as an xlsx workbook: {first_line(error)}.") from None
+
+
+def _sheet(file: BinaryIO, path: Path, name: str | None) -> Rows:
     import openpyxl
 
-    try:
-        book = openpyxl.load_workbook(path, read_only=True, data_only=True)
-    except (OSError, BadZipFile, KeyError, ValueError) as error:
-        raise InputError(f"{path}: cannot be read as an xlsx workbook: {first_line(error)}.") from None
-    try:
-        for page in book:
-            page.reset_dimensions()  # Some programs write a wrong size, which would hide rows.
-        filled = [page.title for page in book if page.sheet_state == "visible" and any(map(any, page.values))]
-        if (settings.sheet or next(iter(filled), book.sheetnames[0])) not in book or (
-            len(filled) > 1 and not settings.sheet
-        ):
-            raise InputError(f"{path}: set `data.sheet` to one of its sheets: {', '.join(filled)}.")
-        for name in [settings.sheet] if settings.sheet else filled:
-            yield from ((number, list(map(_cell, row))) for number, row in enumerate(book[name].values, 1))
-    finally:
-        book.close()
+    book: Any = openpyxl.load_workbook(file, read_only=True, data_only=True)
+    for page in book:
+        page.reset_dimensions()  # Some programs write a wrong size, which would hide rows.
+    filled = [page.title for page in book if page.sheet_state == "visible" and any(map(any, page.values))]
+    if name not in book if name else len(filled) > 1:
+        raise InputError(f"{path}: set `data.sheet` to one of its sheets: {', '.join(filled)}.")
+    for title in [name] if name else filled:
+        yield from ((number, list(map(_cell, row))) for number, row in enumerate(book[title].values, 1))
 
 
-def records(path: Path, rows: Rows, settings: DataConfig) -> Iterator[tuple[int, dict[str, str | None]]]:
+def records(path: Path, rows: Rows, settings: DataConfig) -> Iterator[tuple[int, Any]]:
     rows = (row for row in rows if _filled(row[1]))
     start = list(islice(rows, ROWS_TO_JUDGE_BY))
     if not start:
@@ -77,11 +88,9 @@ def records(path: Path, rows: Rows, settings: DataConfig) -> Iterator[tuple[int,
         if settings.header is True and [cell.strip() for cell in cells] == names:
             continue  # The header again, as where files were joined.
         if _filled(cells[len(names) :]) and not isinstance(settings.header, list):
-            raise InputError(
-                f"{path}, line {number}: {len(cells)} cells under {len(names)} headings. Put quotes round "
-                f"a text "
-                "that holds the delimiter, or set `data.delimiter`."
-            )
+            advice = "put quotes round a text that holds the delimiter, or set `data.delimiter`"
+            yield number, BadRecord(f"{len(cells)} cells under {len(names)} headings; {advice}")
+            continue
         values = chain(cells, [None] * len(names))
         yield (
             number,
@@ -105,7 +114,9 @@ def _delimiter(lines: Lines) -> str:
 
     def evenness(delimiter: str) -> tuple[int, int]:
         rows = islice(_reader(lines(), delimiter, quoted=True, strict=False), ROWS_TO_JUDGE_BY)
-        widths = Counter(len(cells) for cells in rows if len(cells) > 1)
+        widths = Counter[int]()
+        with suppress(csv.Error):
+            widths.update(len(cells) for cells in rows if len(cells) > 1)
         return max(((count, width) for width, count in widths.items()), default=(0, 0))
 
     return max(DELIMITERS, key=evenness)

@@ -26,7 +26,7 @@ def judge(model: Generator, records: Sequence[Record], rival: Generator | None) 
     if rival and not model.config.rewards:
         raise InputError("`--against` needs a judge: add rewards.0.model=FOLDER or rewards.0.function=NAME.")
     columns = list(
-        dict.fromkeys(name for record in records if isinstance(record.value, dict) for name in record.value)
+        dict.fromkeys(name for record in records if isinstance(record.content, dict) for name in record.value)
     )
     rewards = Rewards(model.runner, columns) if model.config.rewards else None
     references = [reference_answer(record, model.config.data) for record in records]

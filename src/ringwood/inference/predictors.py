@@ -10,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from ringwood.config.data import as_records
 from ringwood.config.schema import Config
 from ringwood.data import shapes
 from ringwood.data.files import Record, Source, placed
@@ -51,7 +52,8 @@ class Predictor(ABC):
         """
         if isinstance(records, str | dict):
             raise InputError("`predict` takes a list of records. Put this one in a list.")
-        return list(self.stream(Record(f"record {n}", value) for n, value in enumerate(records, 1)))
+        records = as_records(records)
+        return list(self.stream(Record.of(f"record {n}", value) for n, value in enumerate(records, 1)))
 
     def predict_file(self, path: str | None) -> Iterator[dict[str, Any]]:
         """Without a path, stdin: JSON Lines or lines of text, unless `data.format` says."""
@@ -107,10 +109,10 @@ class LabelPredictor(Predictor):
         return list(map(self.labelling.decode, texts, encoded, scores))
 
     def _text(self, record: Record) -> Text:
-        value, settings = record.value, self.config.data
-        if isinstance(value, str):
-            value = {"text": FASTTEXT_LABEL.sub("", value)}
         with placed(record):
+            value, settings = record.value, self.config.data
+            if isinstance(value, str):
+                value = {"text": FASTTEXT_LABEL.sub("", value)}
             trained_with = self.source.about.get("data", {}).get("columns", {})
             inputs = {
                 role: name for role, name in trained_with.items() if role in INPUTS and _has(value, name)

@@ -33,7 +33,9 @@ class BatchedDecoding:
         self.model = model
         self.micro_tokens = micro_tokens
         self.cache = DecodingCache(model.device)
-        self.linear = [layer for layer in model.modules() if type(layer) is nn.Linear]
+        self.linear = [
+            layer for layer in model.modules() if type(layer) is nn.Linear and layer.weight.is_contiguous()
+        ]
 
     def step(self, tokens: dict[int, int], prompts: dict[int, Ids]) -> Next:
         self.cache.keep(tokens)

@@ -114,7 +114,7 @@ class Scorer(Labeller):
                 output.pooler_output = pooler(output.last_hidden_state)
 
         with self.arithmetic(), self.model.base_model.register_forward_hook(first_tokens):
-            return self.model(**self.inputs(row)).logits
+            return self.run(self.model, row).logits
 
     def padded(self, inputs: dict[str, Tensor]) -> Tensor:
         with self.arithmetic():
@@ -157,7 +157,7 @@ class Tagger(Labeller):
 
     def outputs(self, row: Row) -> Tensor:
         with self.arithmetic(), self.only_targets(row) as hidden:
-            logits = self.model(**self.inputs(row)).logits[0]
+            logits = self.run(self.model, row).logits[0]
             return self._with_intents(logits, hidden[0])
 
     def padded(self, inputs: dict[str, Tensor]) -> Tensor:

@@ -23,7 +23,7 @@ from transformers import (
 )
 
 from ringwood.config.schema import ModelConfig
-from ringwood.errors import InputError, did_you_mean
+from ringwood.errors import InputError, did_you_mean, first_line
 from ringwood.models import proof
 from ringwood.models.labellers import Labeller, Scorer
 from ringwood.models.masked import MaskedModel
@@ -232,6 +232,7 @@ class ModelSource:
             dtype=dtype,
             output_loading_info=True,
             ignore_mismatched_sizes=True,
+            weights_only=True,
             **self._hub_options(self.name),
         )
         return model, sorted([*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])])
@@ -258,6 +259,12 @@ class ModelSource:
         except MemoryError:
             raise
         except Exception as error:  # The hub, safetensors and each config have errors of their own.
+            if isinstance(error, OSError) and not os.path.isdir(name):
+                raise InputError(
+                    f"`{self.key}`: {name} is not a folder, and the hub did not give it. Check the name, "
+                    f"your network "
+                    f"and, for a private model, `hf auth login`. ({first_line(error):.200})"
+                ) from error
             raise InputError(
                 f"`{self.key}`: cannot load {what}: {' '.join(str(error).split())[:400]}"
             ) from error

@@ -52,7 +52,7 @@ class MaskedModel(Network):
             self.only_targets(row) as seen,
             self.model.get_output_embeddings().register_forward_pre_hook(project_nothing),
         ):
-            self.model(**self.inputs(row))
+            self.run(self.model, row)
         hidden, transformed = seen
         return hidden, transformed
 

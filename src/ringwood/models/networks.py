@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from ringwood.forest.row import Part, Row, whole
 from ringwood.models.distribution import UNCHANGED, Distribution
 from ringwood.models.lora import Adapter
 from ringwood.models.positions import first_position
+from ringwood.models.sparing import only_for_targets
 
 # The most logits that exist as temporaries at once.
 LOGITS_IN_A_CHUNK = 2**24
@@ -58,7 +59,7 @@ class Network(nn.Module):
         """Under dropout each sequence needs noise of its own, so prefixes are not shared."""
         return self.flat and self.causal and not (self.training and self.has_dropout)
 
-    @property
+    @cached_property
     def layers(self) -> list[nn.Module]:
         """The repeated blocks: the list of modules that holds the most weights."""
         stacks = [module for module in self.model.modules() if isinstance(module, nn.ModuleList)]
@@ -99,8 +100,14 @@ class Network(nn.Module):
         values = kept * config.hidden_size + int(3 * self.logits_per_token * config.vocab_size)
         return values * max(self.model.dtype.itemsize, 4)
 
-    def inputs(self, row: Row) -> dict[str, Any]:
-        """The model's keywords for a flat row."""
+    def run(self, model: nn.Module, row: Row, **options: Any) -> Any:
+        """The model or its base, on a flat row. Only the targets' results are meaningful."""
+        if self.recomputes or 2 * len(row.targets) > len(row.tokens):
+            return model(**self._inputs(row), **options)
+        with only_for_targets(self.layers[-1], row) as spared:
+            return model(**self._inputs(spared), **options)
+
+    def _inputs(self, row: Row) -> dict[str, Any]:
         positions = row.positions + self.first_position if self.first_position else row.positions
         inputs = {"input_ids": row.tokens[None], "position_ids": positions[None], "attend": row.attend}
         if self.has_types and row.types is not None:
@@ -146,7 +153,7 @@ class Network(nn.Module):
             yield seen
 
     def hidden(self, row: Row) -> Tensor:
-        return self.model.base_model(**self.inputs(row)).last_hidden_state[0, row.targets]
+        return self.run(self.model.base_model, row).last_hidden_state[0, row.targets]
 
     def outputs(self, row: Row) -> Tensor:
         """All that the flat row is trusted with. It is proved equal to `own_outputs`."""
@@ -202,7 +209,7 @@ class LanguageModel(Network):
 
     def logits(self, row: Row) -> Tensor:
         with self.arithmetic():
-            return self.model(**self.inputs(row), logits_to_keep=row.targets).logits[0]
+            return self.run(self.model, row, logits_to_keep=row.targets).logits[0]
 
     def outputs(self, row: Row) -> Tensor:
         return self.logits(row)

@@ -15,6 +15,7 @@ from ringwood.forest.dropout import quicken_dropout
 from ringwood.forest.packing import Group
 from ringwood.models.hardware import Hardware
 from ringwood.models.networks import Network
+from ringwood.models.sparing import store_by_columns
 from ringwood.parallel.layout import Layout, local
 from ringwood.parallel.mesh import Mesh
 from ringwood.parallel.sharding import Sharded
@@ -58,6 +59,8 @@ class Runner:
             self.sharded[network] = Sharded(network, layers, layout.shards, offload=layout.offload)
         if network.device.type == "cpu":
             quicken_dropout(network)
+            if not trained and layout.shards is None:
+                store_by_columns(network.layers)
         if trained and self.config.train.recompute:
             network.recompute_layers()
         if layout.ring and network.flat:

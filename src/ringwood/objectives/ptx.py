@@ -59,4 +59,4 @@ def _holds_chats(source: Source) -> bool:
     """To judge by the first record. Otherwise it is a corpus."""
     if source.is_synthetic or source.has_megatron_files:
         return False
-    return any(shapes.is_chat(record.value, source.settings) for record in islice(source.records(), 1))
+    return any(shapes.is_chat(record.content, source.settings) for record in islice(source.records(), 1))

@@ -1,7 +1,7 @@
 """The check before training: read all the data, load the models, and try every phase once."""
 
+import shutil
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,18 +9,15 @@ import numpy as np
 import torch
 
 from ringwood.config.schema import Config
-from ringwood.console import duration, printable
-from ringwood.data.dataset import Dataset
+from ringwood.console import duration
 from ringwood.data.examples import Example, Examples
 from ringwood.errors import InputError, first_line
 from ringwood.inference.export import export_model
-from ringwood.models.small import Small
-from ringwood.objectives.on_policy import OnPolicy
 from ringwood.parallel.mesh import Mesh
+from ringwood.training.checkpoints import Checkpoints
+from ringwood.training.findings import findings
 from ringwood.training.trackers import require_trackers
 from ringwood.training.trainer import Trainer
-
-SEQUENCES_SHOWN = 4
 
 
 @dataclass(frozen=True)
@@ -50,6 +47,7 @@ def check_stage(name: str, config: Config, mesh: Mesh, stand_in: Path, *, timed:
         _try_largest_update(trainer)
         _require_selectable(trainer, trainer.evaluate(limit=1).metrics)
         trainer.save_model(stand_in)
+        _require_disk_space(trainer, stand_in)
         if config.export:
             mesh.once(lambda: export_model(stand_in, config.export, stand_in.with_name("export")))
         if timed:
@@ -65,7 +63,26 @@ def check_stage(name: str, config: Config, mesh: Mesh, stand_in: Path, *, timed:
             ) from None
         raise
     peak = max(mesh.gather(trainer.runner.hardware.peak_memory()))
-    return StageCheck(name, trainer.steps, peak, seconds, _findings(trainer))
+    return StageCheck(name, trainer.steps, peak, seconds, findings(trainer))
+
+
+def _require_disk_space(trainer: Trainer, stand_in: Path) -> None:
+    """For the checkpoints that are kept, the best, and one being written.
+
+    The stand-in holds the model's place.
+    """
+    config, optimizers = trainer.config, trainer.optimizers.values()
+    each = sum(
+        3 * weight.numel() * weight.element_size() for own in optimizers for weight in own.weights.values()
+    )
+    count = min(config.train.keep + 1 + bool(trainer.select_by), trainer.steps)
+    needed = each * (count - len(Checkpoints(Path(config.output), trainer.mesh).steps()))
+    if needed > (free := trainer.mesh.once(lambda: shutil.disk_usage(stand_in).free)):
+        raise InputError(
+            f"`output`: checkpoints need {needed / 1e9:.3g} GB more, at {each / 1e9:.3g} GB each, and "
+            f"{config.output} has "
+            f"{free / 1e9:.3g} GB free. Free some space, lower `train.keep`, or choose another folder."
+        )
 
 
 def _require_selectable(trainer: Trainer, metrics: dict[str, float]) -> None:
@@ -92,73 +109,3 @@ def _longest(examples: Examples, tokens: int, most: int) -> list[Example]:
     order = np.argsort(-examples.lengths, kind="stable")[:most]
     fitting = int(np.searchsorted(examples.lengths[order].cumsum(), tokens, side="right"))
     return [examples[index] for index in order[: max(fitting, 1)]]
-
-
-def _findings(trainer: Trainer) -> list[str]:
-    runner, objective = trainer.runner, trainer.objective
-    hardware = runner.hardware
-    lines = [
-        f"{hardware.device.type}, {hardware.precision}, micro-batches of up to {runner.micro_tokens:,} tokens"
-    ]
-    if (size := trainer.mesh.size) > 1:
-        sequence, shard = trainer.config.parallel.sequence, trainer.config.parallel.shard
-        lines.append(f"{size} processes: {size // sequence} data x {sequence} sequence, shard {shard}")
-    lines += [
-        f"{name} runs one whole sequence at a time, which is slower: {network.obstacle}"
-        for name, network in runner.networks.items()
-        if network.obstacle and not isinstance(network.model, Small)
-    ]
-    lines += _describe(objective.data, objective.show) + objective.findings()
-    if trainer.ptx:
-        lines += _describe(trainer.ptx.data, objective.show)
-    if not isinstance(objective, OnPolicy):  # An on-policy batch exists only after a rollout.
-        lines += _shares(trainer)
-    return lines
-
-
-def summary(data: Dataset) -> list[str]:
-    lines = []
-    for part in ("train", "eval", "test"):
-        if examples := data.part(part):
-            lengths = examples.lengths
-            lines.append(
-                f"{data.block}.{part}: {len(examples):,} examples, "
-                f"median {np.median(lengths):.0f} tokens, longest {lengths.max():,}"
-            )
-            lines += [f"  {note}" for note in examples.notes]
-    return lines
-
-
-def _describe(data: Dataset, show: Callable[[Example], list[str]]) -> list[str]:
-    texts = show(data.train[0])
-    heading = f"its first example{', with what is trained in ⟦ ⟧' * any('⟦' in text for text in texts)}:"
-    more = [f"  and {len(texts) - SEQUENCES_SHOWN} more sequences"] * (len(texts) > SEQUENCES_SHOWN)
-    return [
-        *summary(data),
-        heading,
-        *(f"  {printable(text, 500)}" for text in texts[:SEQUENCES_SHOWN]),
-        *more,
-    ]
-
-
-@torch.no_grad()
-def _shares(trainer: Trainer) -> list[str]:
-    """What each rank computes of the first step."""
-    runner, tokenizer = trainer.runner, trainer.objective.source.tokenizer
-    examples = trainer.objective.data.batch(1, trainer.config.train.batch_size)
-    term = trainer.objective.prepare(1, examples).updates[0][0]
-    batches = runner.micro_batches(term.network.train(), [item.branches for item in term.items])
-    own = [
-        (indices, term.network.lay_out(forest, torch.device("cpu")).row)
-        for indices, forest in batches
-        if indices
-    ]
-    start = " ".join(tokenizer.convert_ids_to_tokens(own[0][1].tokens[:8])) if own else ""
-    ring = runner.ring_size(term.network)
-    share = (
-        f"{f'one token in {ring} of ' * (ring > 1)}{sum(len(indices) for indices, _ in own)} examples: "
-        f"{sum(len(row.tokens) for _, row in own):,} tokens, "
-        f"{sum(len(row.targets) for _, row in own):,} targets, "
-        f"{len(own)} micro-batch{'es' * (len(own) != 1)}{f', from {printable(start, 80)} ...' * bool(own)}"
-    )
-    return ["step 1:", *(f"  rank {rank} has {each}" for rank, each in enumerate(trainer.mesh.gather(share)))]

@@ -30,7 +30,7 @@ def evaluate_model(
 
     # For a generator, the file's first record says what there is to measure.
     source = sources("data", config.data)["train"]
-    first = None if source.has_megatron_files else next(source.records(), Record("", None)).value
+    first = None if source.has_megatron_files else next(source.records(), Record("", None)).content
     is_corpus = not isinstance(first, dict | list) or ("text" in first or "text" in config.data.columns)
     if is_corpus and not (against or config.rewards):
         return _as_in_training(config.model_copy(update={"task": "lm"}))

@@ -15,7 +15,8 @@ from ringwood.models.loading import quiet_transformers
 from ringwood.models.runner import Runner
 from ringwood.parallel.mesh import Mesh
 from ringwood.parallel.signals import STOP_SIGNALS, StopRequest, handling
-from ringwood.training.check import StageCheck, check_stage, summary
+from ringwood.training.check import StageCheck, check_stage
+from ringwood.training.findings import summary
 from ringwood.training.folder import RunFolder
 from ringwood.training.identity import differences, identity
 from ringwood.training.loop import Loop, resumable_step

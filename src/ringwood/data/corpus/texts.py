@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterator
 
 from ringwood.data import messages
-from ringwood.data.files import PIECE, Record, Source, placed
+from ringwood.data.files import Record, Source
+from ringwood.data.lines import PIECE
+from ringwood.data.messages import BadRecord
 from ringwood.data.shapes import Fields
 
 # A cut comes before white space, which belongs to the next word for most tokenizers.
@@ -12,15 +14,20 @@ SENTENCE_END = re.compile(r"(?<=[.!?])(?=\s+\S)|(?<=[。！？])(?=.)|(?<=\S)(?=
 
 
 def text_of(record: Record, source: Source) -> str:
-    if isinstance(record.value, str) and not source.in_memory:
-        return record.value
-    with placed(record):
-        if isinstance(record.value, str):
-            return messages.text(record.value, "text")
-        fields = Fields(record.value, source.settings)
-        if "text" not in fields.names:
-            raise fields.unknown_shape("{text}")
-        return fields.text("text")
+    if isinstance(record.value, str):
+        return messages.text(record.value, "text") if source.in_memory else record.value
+    fields = Fields(record.value, source.settings)
+    if "text" not in fields.names:
+        raise fields.unknown_shape("{text}")
+    return fields.text("text")
+
+
+def text_or_nothing(record: Record, source: Source) -> str:
+    """For after the survey, which has dealt with the bad records."""
+    try:
+        return text_of(record, source)
+    except BadRecord:
+        return ""
 
 
 def pieces(text: str, *, by_sentence: bool) -> Iterator[str]:

@@ -16,9 +16,10 @@ from transformers import PreTrainedTokenizerBase
 from ringwood.console import Heartbeat, say
 from ringwood.data import cache
 from ringwood.data.corpus.documents import Documents, running_total
-from ringwood.data.corpus.texts import pieces, text_of
-from ringwood.data.files import Source
-from ringwood.data.store import Tally
+from ringwood.data.corpus.texts import pieces, text_of, text_or_nothing
+from ringwood.data.files import Record, Source
+from ringwood.data.messages import BadRecord
+from ringwood.data.survey import Tally, survey
 from ringwood.errors import InputError
 
 # A batch ends at either limit. Between batches, all the work so far survives a kill.
@@ -109,16 +110,23 @@ def _fill(draft: Path, source: Source, core: Tokenizer, by_sentence: bool) -> No
 def _check_records(source: Source) -> list[str]:
     """Refuse a bad record before hours go into the ones before it. Returns what is worth reporting."""
     tally = Tally()
-    for record in source.records(paragraphs=True):
-        if not text_of(record, source).strip():
-            tally.add(record.place, "dropped: no text")
+
+    def parse(record: Record) -> None:
+        try:
+            if not text_of(record, source).strip():
+                tally.add(record.place, "dropped: no text")
+        except BadRecord as error:
+            tally.add(f"{record.place}: {error}", "skipped")
+            raise
+
+    survey(source, parse, paragraphs=True, shape="{text}")
     return tally.lines()
 
 
 def _batches(source: Source, done: int, by_sentence: bool) -> Iterator[Batch]:
     batch = Batch()
     for record in islice(source.records(paragraphs=True), done, None):
-        text, opens = text_of(record, source), not record.continues
+        text, opens = text_or_nothing(record, source), not record.continues
         for piece in pieces(text, by_sentence=by_sentence) if text.strip() else ():
             batch.texts.append(piece)
             batch.opens.append(opens)

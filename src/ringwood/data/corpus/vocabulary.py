@@ -11,7 +11,7 @@ from ringwood.config.schema import Config
 from ringwood.console import say
 from ringwood.data import cache
 from ringwood.data.corpus import synthetic
-from ringwood.data.corpus.texts import pieces, text_of
+from ringwood.data.corpus.texts import pieces, text_or_nothing
 from ringwood.data.files import Source
 from ringwood.errors import InputError, first_line
 from ringwood.parallel.mesh import Mesh
@@ -92,7 +92,7 @@ def _sample(source: Source) -> Iterator[str]:
     for part in parts:
         left = SAMPLE_CHARACTERS // len(parts)
         for record in part.records(paragraphs=True):
-            text = text_of(record, part)[:left]
+            text = text_or_nothing(record, part)[:left]
             yield from pieces(text, by_sentence=False)
             if not (left := left - len(text)):
                 break

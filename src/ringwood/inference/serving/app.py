@@ -150,7 +150,7 @@ class _Events(StreamingResponse):
         self.events = events
         self.held = held
 
-    async def __call__(self, *connection: Any) -> None:  # type: ignore[override]
+    async def __call__(self, *connection: Any) -> None:
         with self.held:
             try:
                 await super().__call__(*connection)

@@ -53,8 +53,8 @@ class Settings(BaseModel):
         given = self.model_dump(include={"temperature", "top_p", "top_k", "stop"}, exclude_none=True)
         if 0 < given.get("temperature", 0) < 1e-3:
             given["temperature"] = 0  # Dividing by it would overflow.
-        settings = RolloutConfig(
-            **own.model_dump() | given | {"max_new_tokens": min(asked, own.max_new_tokens)}
+        settings = RolloutConfig.model_validate(
+            own.model_dump() | given | {"max_new_tokens": min(asked, own.max_new_tokens)}
         )
         return Speech(*model.request(self.prompt_tokens(model), settings, self.seed))
 

@@ -1,0 +1,88 @@
+"""What the check has to say of a stage: its hardware, its data, and examples as the model sees them."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from ringwood.console import printable
+from ringwood.data.dataset import Dataset
+from ringwood.data.examples import Example
+from ringwood.models.small import Small
+from ringwood.objectives.on_policy import OnPolicy
+from ringwood.training.trainer import Trainer
+
+SEQUENCES_SHOWN = 4
+
+
+def findings(trainer: Trainer) -> list[str]:
+    runner, objective = trainer.runner, trainer.objective
+    hardware = runner.hardware
+    lines = [
+        f"{hardware.device.type}, {hardware.precision}, micro-batches of up to {runner.micro_tokens:,} tokens"
+    ]
+    if (size := trainer.mesh.size) > 1:
+        sequence, shard = trainer.config.parallel.sequence, trainer.config.parallel.shard
+        lines.append(f"{size} processes: {size // sequence} data x {sequence} sequence, shard {shard}")
+    lines += [
+        f"{name} runs one whole sequence at a time, which is slower: {network.obstacle}"
+        for name, network in runner.networks.items()
+        if network.obstacle and not isinstance(network.model, Small)
+    ]
+    lines += _describe(objective.data, objective.show) + objective.findings()
+    if trainer.ptx:
+        lines += _describe(trainer.ptx.data, objective.show)
+    if not isinstance(objective, OnPolicy):  # An on-policy batch exists only after a rollout.
+        lines += _shares(trainer)
+    return lines
+
+
+def summary(data: Dataset) -> list[str]:
+    lines = []
+    for part in ("train", "eval", "test"):
+        if examples := data.part(part):
+            median, most, nearly_all, longest = np.percentile(examples.lengths, [50, 90, 99, 100]).astype(int)
+            lines.append(
+                f"{data.block}.{part}: {len(examples):,} "
+                f"examples{f' from {examples.shape}' * bool(examples.shape)}; "
+                f"tokens: median {median:,}, 90% {most:,}, 99% {nearly_all:,}, longest {longest:,}"
+            )
+            if part != "train" and (seen := np.isin(examples.fingerprints, data.train.fingerprints).sum()):
+                lines.append(f"  {seen:,} of them are also in {data.block}.train, which flatters the figures")
+            lines += [f"  {note}" for note in examples.notes]
+    return lines
+
+
+def _describe(data: Dataset, show: Callable[[Example], list[str]]) -> list[str]:
+    texts = show(data.train[0])
+    heading = f"its first example{', with what is trained in ⟦ ⟧' * any('⟦' in text for text in texts)}:"
+    more = [f"  and {len(texts) - SEQUENCES_SHOWN} more sequences"] * (len(texts) > SEQUENCES_SHOWN)
+    return [
+        *summary(data),
+        heading,
+        *(f"  {printable(text, 500)}" for text in texts[:SEQUENCES_SHOWN]),
+        *more,
+    ]
+
+
+@torch.no_grad()
+def _shares(trainer: Trainer) -> list[str]:
+    """What each rank computes of the first step."""
+    runner, tokenizer = trainer.runner, trainer.objective.source.tokenizer
+    examples = trainer.objective.data.batch(1, trainer.config.train.batch_size)
+    term = trainer.objective.prepare(1, examples).updates[0][0]
+    batches = runner.micro_batches(term.network.train(), [item.branches for item in term.items])
+    own = [
+        (indices, term.network.lay_out(forest, torch.device("cpu")).row)
+        for indices, forest in batches
+        if indices
+    ]
+    start = " ".join(tokenizer.convert_ids_to_tokens(own[0][1].tokens[:8])) if own else ""
+    ring = runner.ring_size(term.network)
+    share = (
+        f"{f'one token in {ring} of ' * (ring > 1)}{sum(len(indices) for indices, _ in own)} examples: "
+        f"{sum(len(row.tokens) for _, row in own):,} tokens, "
+        f"{sum(len(row.targets) for _, row in own):,} targets, "
+        f"{len(own)} micro-batch{'es' * (len(own) != 1)}{f', from {printable(start, 80)} ...' * bool(own)}"
+    )
+    return ["step 1:", *(f"  rank {rank} has {each}" for rank, each in enumerate(trainer.mesh.gather(share)))]
