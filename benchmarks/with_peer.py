@@ -37,26 +37,22 @@ def scorer(job):
     return AutoModelForSequenceClassification.from_pretrained(job["scorer"], dtype=torch.float32)
 
 
+def with_max_length(kind, job, settings):
+    return kind(**settings, max_steps=job["steps"], max_length=job["max_length"])
+
+
 def sft(job, settings, tokenizer):
-    return trl.SFTTrainer(
-        policy(job),
-        trl.SFTConfig(**settings, max_steps=job["steps"], max_length=job["max_length"]),
-        train_dataset=Dataset.from_list(job["records"]),
-        processing_class=tokenizer,
-    )
+    config, records = with_max_length(trl.SFTConfig, job, settings), Dataset.from_list(job["records"])
+    return trl.SFTTrainer(policy(job), config, train_dataset=records, processing_class=tokenizer)
 
 
 def reward(job, settings, tokenizer):
-    return trl.RewardTrainer(
-        scorer(job),
-        trl.RewardConfig(**settings, max_steps=job["steps"], max_length=job["max_length"]),
-        train_dataset=Dataset.from_list(job["records"]),
-        processing_class=tokenizer,
-    )
+    config, records = with_max_length(trl.RewardConfig, job, settings), Dataset.from_list(job["records"])
+    return trl.RewardTrainer(scorer(job), config, train_dataset=records, processing_class=tokenizer)
 
 
 def dpo(job, settings, tokenizer):
-    config = trl.DPOConfig(**settings, max_steps=job["steps"], max_length=job["max_length"])
+    config = with_max_length(trl.DPOConfig, job, settings)
     records = Dataset.from_list(job["records"])
     return trl.DPOTrainer(policy(job), policy(job), config, train_dataset=records, processing_class=tokenizer)
 

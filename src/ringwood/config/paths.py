@@ -1,6 +1,7 @@
 """Which settings are paths, and what they are relative to."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -37,10 +38,12 @@ def anchor(value: Any, base: Path, keys: Keys = ()) -> Any:
     return _anchor_text(str(value), name, base)
 
 
-def _anchor_text(text: str, name: str, base: Path) -> str:
+def _anchor_text(text: str, name: str, base: Path) -> str | float:
     if "\0" in text:
         raise InputError(f"`{name}` holds a null character.")
     absolute = os.path.abspath(base / os.path.expanduser(text))
+    if name in DATA_PATHS and not name.endswith(("train", "cache")) and re.fullmatch(r"0?\.\d+", text):
+        return float(text)
     if text == KEYWORDS.get(name):
         return text
     if name in MODELS:

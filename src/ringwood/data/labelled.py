@@ -74,7 +74,9 @@ class LabelledReader(Reader[Labelled]):
         return self._overlong(None, lambda: example, "", note) if encoded.truncated else [example]
 
 
-class Classes(LabelledReader):
+class SeveralClasses(LabelledReader):
+    """An empty cell says that a text has no label."""
+
     @staticmethod
     def parse(record: Record, settings: DataConfig) -> Labelled:
         if isinstance(line := record.value, str):
@@ -90,6 +92,16 @@ class Classes(LabelledReader):
                 f"no label: {fields.found()}. Name its column in `data.columns.label`. {NO_HEADER}"
             )
         return Labelled(text_of(fields), _label(fields), weights=_weights(fields), place=record.place)
+
+
+class Classes(LabelledReader):
+    @staticmethod
+    def parse(record: Record, settings: DataConfig) -> Labelled:
+        if (parsed := SeveralClasses.parse(record, settings)).label == "":
+            raise BadRecord(
+                "the label is empty; fill it in or, if a text may have no label, set classify.kind=multi"
+            )
+        return parsed
 
 
 class Tags(LabelledReader):

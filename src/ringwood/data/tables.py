@@ -27,7 +27,8 @@ csv.field_size_limit(LINE)
 
 def delimited(path: Path, lines: Lines, settings: DataConfig, *, tabs: bool) -> Rows:
     declared = re.fullmatch(r"sep=(.)\s*", next(lines(), ""))  # Excel's own hint.
-    delimiter = settings.delimiter or (declared[1] if declared else "\t" if tabs else _delimiter(lines))
+    has_tabs = tabs and any("\t" in line for line in islice(lines(), ROWS_TO_JUDGE_BY))
+    delimiter = settings.delimiter or (declared[1] if declared else "\t" if has_tabs else _delimiter(lines))
     quoted = settings.quoted if settings.quoted is not None else delimiter != "\t" or _is_quoted(lines)
     reader = _reader(lines(), delimiter, quoted=quoted)
     number = 1

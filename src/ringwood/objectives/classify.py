@@ -11,7 +11,7 @@ from torch import Tensor
 from ringwood import measures
 from ringwood.data import labels
 from ringwood.data.examples import Examples
-from ringwood.data.labelled import Classes, Labelled, Stored
+from ringwood.data.labelled import Classes, Labelled, LabelledReader, SeveralClasses, Stored
 from ringwood.errors import InputError, did_you_mean
 from ringwood.models.labelling import branch
 from ringwood.objectives import losses
@@ -20,7 +20,10 @@ from ringwood.objectives.labelling import LabellingObjective
 
 
 class Classify(LabellingObjective):
-    reader = Classes
+    @property
+    def reader(self) -> type[LabelledReader]:
+        settings = self.config.classify
+        return SeveralClasses if settings.kind == "multi" or settings.separator else Classes
 
     @property
     def selects_by(self) -> str:

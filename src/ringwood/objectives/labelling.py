@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from transformers import PreTrainedTokenizerBase
@@ -33,8 +33,11 @@ LABELS_SHOWN = 8
 class LabellingObjective(Objective):
     default_length = 512
     head_pace = 20
-    reader: ClassVar[type[LabelledReader]]
     model: Labeller
+
+    @property
+    @abstractmethod
+    def reader(self) -> type[LabelledReader]: ...
 
     @abstractmethod
     def survey(self, records: Sequence[Labelled]) -> dict[str, Any]:

@@ -63,7 +63,7 @@ def check_stage(name: str, config: Config, mesh: Mesh, stand_in: Path, *, timed:
             ) from None
         raise
     peak = max(mesh.gather(trainer.runner.hardware.peak_memory()))
-    return StageCheck(name, trainer.steps, peak, seconds, findings(trainer))
+    return StageCheck(name, trainer.steps, peak, seconds, findings(trainer, with_shares=timed))
 
 
 def _require_disk_space(trainer: Trainer, stand_in: Path) -> None:

@@ -15,7 +15,7 @@ from ringwood.training.trainer import Trainer
 SEQUENCES_SHOWN = 4
 
 
-def findings(trainer: Trainer) -> list[str]:
+def findings(trainer: Trainer, *, with_shares: bool) -> list[str]:
     runner, objective = trainer.runner, trainer.objective
     hardware = runner.hardware
     lines = [
@@ -32,7 +32,7 @@ def findings(trainer: Trainer) -> list[str]:
     lines += _describe(objective.data, objective.show) + objective.findings()
     if trainer.ptx:
         lines += _describe(trainer.ptx.data, objective.show)
-    if not isinstance(objective, OnPolicy):  # An on-policy batch exists only after a rollout.
+    if with_shares and not isinstance(objective, OnPolicy):  # An on-policy batch exists only after a rollout.
         lines += _shares(trainer)
     return lines
 

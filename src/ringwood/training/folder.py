@@ -141,6 +141,10 @@ class RunFolder:
         path = self.path / name
         return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
 
+    def evaluations(self, until: int) -> list[dict[str, Any]]:
+        lines = (line for line in self.read("metrics.jsonl") if line["step"] <= until)
+        return [line for line in lines if any(name.startswith("eval/") for name in line)]
+
     def last_metrics(self) -> dict[str, float]:
         """The last line, with the evaluation of the model that was kept."""
         lines = self.read("metrics.jsonl")

@@ -31,13 +31,7 @@ class Loop:
         self.checkpoints = Checkpoints(self.folder.path, mesh)
         self.saved_step = mesh.once(lambda: resumable_step(config, self.trainer.steps, mesh))
         self.saved_at = time.monotonic()
-        history = mesh.once(
-            lambda: [
-                line
-                for line in self.folder.read("metrics.jsonl")
-                if line["step"] <= self.saved_step and "eval/count" in line
-            ]
-        )
+        history = mesh.once(lambda: self.folder.evaluations(self.saved_step))
         self.selection = Selection(self.trainer.select_by, config.train.patience, history)
 
     def run(self, stop: StopRequest) -> None:
@@ -65,6 +59,12 @@ class Loop:
     def _finish(self) -> None:
         """Take the best model, test it, and save it."""
         trainer, best, model = self.trainer, self.selection.best_step, Path(model_folder(self.config))
+        if best and best not in self.mesh.once(self.checkpoints.steps):
+            say(
+                f"{self.name}: the checkpoint of step {best}, the best, is gone. The last model is kept "
+                f"instead."
+            )
+            best = None
         if best and best != self.saved_step:
             self.checkpoints.load(best, trainer.state())
             say(f"{self.name}: keeping the model of step {best}, the best by {trainer.select_by}")

@@ -76,17 +76,17 @@ class Worker(ABC, Generic[T]):
     def reset(self) -> None:
         self.jobs = []
 
+    def _arrivals(self) -> list[Job[T]]:
+        arrivals = [] if self.jobs else [self.inbox.get()]
+        with suppress(queue.Empty):
+            while True:
+                more_are_coming = bool(arrivals) and self.places_taken > len(self.jobs) + len(arrivals)
+                arrivals.append(self.inbox.get(more_are_coming, GATHERING_SECONDS))
+        return arrivals
+
     def _run(self) -> None:
         while True:
-            arrivals = [] if self.jobs else [self.inbox.get()]
-            with suppress(queue.Empty):
-                while True:
-                    arrivals.append(
-                        self.inbox.get(
-                            bool(arrivals) and self.places_taken > len(self.jobs) + len(arrivals),
-                            GATHERING_SECONDS,
-                        )
-                    )
+            arrivals = self._arrivals()
             self.jobs += arrivals
             try:
                 self.advance(arrivals)
