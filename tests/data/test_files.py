@@ -54,7 +54,7 @@ def test_folders_and_globs_are_read_in_order(tmp_path):
         ("a.jsonl", b'{}\n\n{"a": }\n', r"a\.jsonl, line 3: not valid JSON"),
         ("a.json", b'[\n{},\n{"a": }\n]', r"a\.json, line 3: not valid JSON"),
         ("a.jsonl", b'{}\n{"a": "caf\xe9"}\n', r"line 2: not utf-8 text.*`data\.encoding`"),
-        ("a.jsonl.gz", gzip.compress(b"{}\n" * 99)[:-9], "cannot be read"),
+        ("a.jsonl.gz", gzip.compress(b"{}\n" * 99, mtime=0)[:-9], "cannot be read"),
         ("a.docx", b"", r"not a known kind of file.*`data\.format`"),
     ],
 )
