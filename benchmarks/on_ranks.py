@@ -39,6 +39,20 @@ def step_bytes(values, mesh):
     return max(mesh.gather((peak_bytes(), peak_bytes() - before)))
 
 
+def activation_bytes(values, mesh):
+    """The tensors that a step keeps for its backward pass, apart from the weights."""
+    own, kept = trainer(values, mesh), {}
+
+    def keep(tensor):
+        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+        own.step(1)
+    weights = {weight.untyped_storage().data_ptr() for weight in own.objective.model.parameters()}
+    return max(mesh.gather(sum(size for place, size in kept.items() if place not in weights)))
+
+
 def tokens_a_second(values, mesh):
     own, steps = trainer(values, mesh), range(2, 6)
     own.step(1)

@@ -48,8 +48,13 @@ def state(args: argparse.Namespace) -> None:
 
 
 def activations(args: argparse.Namespace) -> None:
-    one, four = (launch(partial(on_ranks.step_bytes, bert(args.length, n)), n)[1] for n in (1, 4))
+    one, four = (launch(partial(on_ranks.activation_bytes, bert(args.length, n)), n) for n in (1, 4))
     print(f"activations: {one / 1e6:.0f} MB alone, {four / 1e6:.0f} MB on each of 4, {four / one:.3f}")
+
+
+def growth(args: argparse.Namespace) -> None:
+    one, four = (launch(partial(on_ranks.step_bytes, bert(args.length, n)), n)[1] for n in (1, 4))
+    print(f"growth in a step: {one / 1e6:.0f} MB alone, {four / 1e6:.0f} MB on each of 4, {four / one:.3f}")
 
 
 def context(args: argparse.Namespace) -> None:
@@ -61,7 +66,7 @@ def context(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    measures = {measure.__name__: measure for measure in (speed, state, activations, context)}
+    measures = {measure.__name__: measure for measure in (speed, state, activations, growth, context)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=measures)
     parser.add_argument("--length", type=int, default=8192)
