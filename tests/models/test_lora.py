@@ -78,3 +78,13 @@ def test_frozen_weights_may_be_bfloat16(config, task):
 def test_a_misspelt_target_is_refused(config):
     with pytest.raises(InputError, match=r"no layer is `v_prj`.*self_attn\.v_proj"):
         tiny.trainer(config("sft", model={"lora": {"targets": ["q_proj", "v_prj"]}}))
+
+
+def test_the_critic_shares_the_reward_models_weights_and_leaves_them_alone(config, zoo):
+    trainer = tiny.trainer(config("ppo", model={"lora": {}}, rewards=[{"model": zoo(labels=1)}]))
+    trainer.step(1)
+    reward, critic = (trainer.runner.networks[name].model for name in ("rewards.0", "critic"))
+    assert reward.get_input_embeddings().weight.data_ptr() == critic.get_input_embeddings().weight.data_ptr()
+    torch.testing.assert_close(
+        reward.state_dict(), tiny.plain_scorer(zoo(labels=1)).state_dict(), atol=0, rtol=0
+    )

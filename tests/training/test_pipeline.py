@@ -35,7 +35,15 @@ def pipeline(zoo, tmp_path):
 def test_three_stages_leave_what_the_contract_says(pipeline):
     run = ringwood.train(pipeline)
     assert list(run.stages) == ["sft", "reward", "ppo"]
-    entries = {"model", "config.yaml", "metrics.jsonl", "samples.jsonl", "checkpoints", "run.json"}
+    entries = {
+        "model",
+        "config.yaml",
+        "metrics.jsonl",
+        "samples.jsonl",
+        "checkpoints",
+        "run.json",
+        "report.html",
+    }
     assert {path.name for path in run.folder.iterdir()} == entries
     assert json.loads((run.model / "ringwood.json").read_text()) == {"format": 1, "task": "ppo"}
     first, _, last = tiny.read_lines(run.folder / "metrics.jsonl")

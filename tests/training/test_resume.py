@@ -66,6 +66,8 @@ def test_twenty_kills_lose_nothing(config, tmp_path):
     """Fault 25. Every other kill waits for a checkpoint to be half written."""
     values = config("ppo", train={"steps": 120, "save_every": 2}, ptx={"data": tiny.documents(5)})
     log, draft, rng = tmp_path / "run/metrics.jsonl", tmp_path / "run/.checkpoint.partial", random.Random(0)
+    with pytest.raises(RunError, match="after step 2"):  # So that every start has a checkpoint to lose.
+        jobs.train_until(Mesh(), values, 2)
     for kill in range(20):
         started = time.time_ns()
         (process,) = ranks.start(1, jobs.train, values, folder=tmp_path)

@@ -108,6 +108,12 @@ class PPO(OnPolicy):
             )
         if source is self.source:
             torch.nn.init.zeros_(critic.model.score.weight)  # A random head would give random advantages.
+        if self.config.model.lora and not self.runner.sharded:
+            # Under its adapter the critic stays equal to the reward model that it starts from, so they share.
+            for reward in (each for each in self.rollouts.rewards.models if each.source is source):
+                critic.model.base_model.load_state_dict(
+                    reward.network.model.base_model.state_dict(), assign=True
+                )
         return critic
 
     def _reads_the_policy(self, source: ModelSource) -> bool:

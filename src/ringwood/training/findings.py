@@ -1,6 +1,7 @@
 """What the check has to say of a stage: its hardware, its data, and examples as the model sees them."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from ringwood.console import printable
 from ringwood.data.dataset import Dataset
 from ringwood.data.examples import Example
 from ringwood.models.small import Small
+from ringwood.objectives.base import marked
 from ringwood.objectives.on_policy import OnPolicy
 from ringwood.training.trainer import Trainer
 
@@ -31,7 +33,7 @@ def findings(trainer: Trainer, *, with_shares: bool) -> list[str]:
     ]
     lines += _describe(objective.data, objective.show) + objective.findings()
     if trainer.ptx:
-        lines += _describe(trainer.ptx.data, objective.show)
+        lines += _describe(trainer.ptx.data, partial(marked, tokenizer=objective.source.tokenizer))
     if with_shares and not isinstance(objective, OnPolicy):  # An on-policy batch exists only after a rollout.
         lines += _shares(trainer)
     return lines
