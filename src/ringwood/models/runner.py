@@ -128,7 +128,8 @@ class Runner:
         )
         budget = (self.hardware.memory - fixed * (not self.layout.offload)) / 2
         if self.hardware.device.type == "cpu":
-            budget = min(budget, CPU_ACTIVATION_BYTES)
+            # Under LoRA no large gradient is added to after each micro-batch, so small ones cost little.
+            budget = min(budget, CPU_ACTIVATION_BYTES / (2 if self.config.model.lora else 1))
         recompute = self.config.train.recompute
         tokens = budget / max(
             network.bytes_per_token(recompute=recompute) for network in self.networks.values()
