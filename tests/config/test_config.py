@@ -99,3 +99,7 @@ def test_stages_share_the_keys_that_apply_to_them(load, tmp_path):
 )
 def test_every_shipped_config_parses(path):
     assert load_stages(path)
+
+
+def test_a_share_in_quotes_is_a_share(load):
+    assert load(SFT.replace("data: {", "data: {eval: '0.1', "))["sft"].data.eval == 0.1

@@ -83,3 +83,21 @@ def test_tokens_are_cached_until_the_file_changes(config, tmp_path, monkeypatch)
         assert len(data(values).train) == 3
     tiny.write_lines(tmp_path / "a.jsonl", tiny.chats(4))
     assert len(data(values).train) == 4
+
+
+def test_workers_give_the_same_examples_and_notes(config, tmp_path, monkeypatch):
+    def load(cache):
+        records = [*tiny.chats(9), *[tiny.chat("a", LONG)] * 5]
+        examples = data(config("sft", data={"train": records, "max_length": 64, "cache": cache})).train
+        return [example.tokens[0].tolist() for example in examples.first(None)], examples.notes
+
+    alone = load(tmp_path / "alone")
+    monkeypatch.setattr(store, "RECORDS_FOR_A_WORKER", 7)
+    monkeypatch.setattr(store, "RECORDS_IN_A_WRITE", 2)
+    assert load(tmp_path / "shared") == alone
+
+
+def test_labels_are_counted_over_a_mix_less_its_held_out_share(config, tmp_path):
+    files = [tiny.write_lines(tmp_path / f"{size}.jsonl", tiny.labelled(size)) for size in (12, 24)]
+    values = config("classify", data={"train": files, "weights": [1, 1], "eval": 0.25})
+    assert tiny.trainer(values).objective.label_counts() == {"cat": 9, "dog": 9, "bird": 9}

@@ -19,6 +19,7 @@ from ringwood import InputError
 from ringwood.config import yaml_text
 from ringwood.config.stages import load_stages
 from ringwood.data import limits
+from ringwood.data.labelled import records_of
 from ringwood.models.runner import Runner
 from ringwood.parallel.mesh import Mesh
 from ringwood.training.trainer import read_data
@@ -101,7 +102,7 @@ def test_coatis_lines(config, tmp_path):
 
 def test_fasttext_lines(config, tmp_path):
     (tmp_path / "a.txt").write_text("__label__007 a cat\nthe dog __label__b\n")
-    records = read(config("classify", data={"train": tmp_path / "a.txt"})).records
+    records = list(records_of(read(config("classify", data={"train": tmp_path / "a.txt"})).data.train))
     assert [(each.text.text, each.label) for each in records] == [("a cat", "007"), ("the dog", "b")]
 
 

@@ -99,3 +99,9 @@ def test_tools_are_never_dropped_in_silence():
     assert "search" in CHATML.decode(CHATML.answers(talk)[0][0])
     plain = renderer("gpt2", "plain")
     assert "search" in plain.decode(plain.answers(talk)[0][0])
+
+
+def test_under_verbatim_only_a_bare_prompt_may_spell_out_special_tokens():
+    verbatim, text = renderer("gpt2", "verbatim"), "a<|endoftext|>b"
+    assert verbatim.end_token in verbatim.prompt(chat(text, text=text, continues=True))
+    assert verbatim.end_token not in verbatim.prompt(chat(text))

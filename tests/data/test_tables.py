@@ -52,6 +52,11 @@ def test_whatever_a_spreadsheet_writes_reads_back(tmp_path_factory, rows, delimi
     assert [tuple(record.values()) for record in read(path)] == rows
 
 
+def test_a_tsv_that_was_saved_with_commas(tmp_path):
+    (tmp_path / "a.tsv").write_text(f"text,label\n{BODY}")
+    assert read(tmp_path / "a.tsv") == CLEAN
+
+
 def test_a_tsv_whose_quotes_are_text(tmp_path):
     (tmp_path / "a.tsv").write_text('a\t"open\nb\tplain\nc\tclosed"\n')
     assert [each["1"] for each in read(tmp_path / "a.tsv", header=False)] == ['"open', "plain", 'closed"']

@@ -1,7 +1,8 @@
 """Token examples, read one at a time from wherever they are stored."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -67,6 +68,11 @@ class Examples:
     def first(self, count: int | None) -> list[Example]:
         return [self[index] for index in range(len(self))[:count]]
 
+    def details(self) -> Iterator[str]:
+        """Each example's, without the cost of its tokens. Only a file's records have any."""
+        rows: Any = self.rows
+        return rows.details(self.indices)
+
     @property
     def lengths(self) -> NDArray[np.integer]:
         return self.rows.lengths[self.indices]
@@ -93,3 +99,8 @@ class _Joined:
     def __getitem__(self, row: int) -> Example:
         part = int(np.searchsorted(self.starts, row, side="right")) - 1
         return self.parts[part][row - self.starts[part]]
+
+    def details(self, rows: Indices) -> Iterator[str]:
+        """`rows` are in rising order."""
+        for part, (start, stop) in zip(self.parts, pairwise(self.starts), strict=True):
+            yield from part.subset(rows[(start <= rows) & (rows < stop)] - start).details()

@@ -5,13 +5,13 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from ringwood.config.data import DataConfig
 from ringwood.data import messages
-from ringwood.data.examples import Example
+from ringwood.data.examples import Example, Examples
 from ringwood.data.files import Record
 from ringwood.data.messages import BadRecord, kind_of
 from ringwood.data.names import PAIRS, USUAL
@@ -57,6 +57,10 @@ class Stored:
         return Example(
             [encoded.pop("tokens")], details=json.dumps([vars(record.pop("text")), record, encoded])
         )
+
+
+def records_of(examples: Examples) -> Iterator[Labelled]:
+    return (Stored.of(Example([()], details=details)).record for details in examples.details())
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,6 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
 from ringwood.config.tasks import ClassifyConfig
 from ringwood.data.labelled import Labelled
 from ringwood.errors import InputError
@@ -69,12 +67,6 @@ def in_order(labels: Iterable[str], known: Sequence[str]) -> list[str]:
     if len(known) > 1 and found <= set(known) and not known[0].startswith("LABEL_"):
         return list(known)
     return sorted(found, key=lambda label: (int(label) if label.isdecimal() else math.inf, label))
-
-
-def scale(values: Any) -> list[list[float]]:
-    """The mean and deviation of each column."""
-    mean, deviation = np.mean(values, 0), np.std(values, 0)
-    return np.stack([mean, np.where(deviation > 0, deviation, 1)], 1).tolist()
 
 
 def _as_number(label: str) -> float:

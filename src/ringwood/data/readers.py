@@ -224,7 +224,7 @@ class Prompts(ChatReader[Prompt]):
                 f"its fields must be JSON values, to reach the rewards unchanged: {error}"
             ) from None
         # A cut prompt would lose its question or the cue to answer, so it is dropped.
-        example = Example([self.renderer.prompt(chat)], details=details)
+        example = Example([self.renderer.prompt(prompt.chat)], details=details)
         return self._fit(example, lambda: None, "no room is left for `rollout.max_new_tokens`", note)
 
 

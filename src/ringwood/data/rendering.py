@@ -157,10 +157,9 @@ class Renderer:
                 return {escape(key): escape(item) for key, item in value.items()}
             return [escape(item) for item in value] if isinstance(value, list) else value
 
-        # Under `verbatim` the user writes the format, special tokens included.
-        return (
-            chat if self.verbatim else replace(chat, messages=escape(chat.messages), tools=escape(chat.tools))
-        )
+        if self.verbatim and chat.continues:  # A bare prompt: its writer writes the format too.
+            return chat
+        return replace(chat, messages=escape(chat.messages), tools=escape(chat.tools))
 
     def _broken(self, text: str) -> str:
         return self.special.sub(lambda match: match[0][0] + BREAK + match[0][1:], text)

@@ -3,17 +3,20 @@
 import json
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import chain, compress, islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
+from ringwood.console import Heartbeat
 from ringwood.data import cache
-from ringwood.data.examples import Example, Examples
-from ringwood.data.files import Source, placed
+from ringwood.data.examples import Example, Examples, Indices
+from ringwood.data.files import Record, Source, placed
 from ringwood.data.messages import BadRecord
 from ringwood.data.readers import Parsed, Reader
 from ringwood.data.survey import Tally, survey
@@ -29,7 +32,10 @@ SCHEMA = pa.schema(
         "fingerprint": pa.int64(),
     }
 )
-EXAMPLES_IN_A_WRITE = 1024
+PARTS = ("train", "eval", "test")
+RECORDS_IN_A_WRITE = 4096
+# A worker takes seconds to start, and half a gigabyte, so each must have this many records to repay that.
+RECORDS_FOR_A_WORKER, MOST_WORKERS = 20_000, 8
 
 
 class Table:
@@ -44,6 +50,13 @@ class Table:
             for column in ("tokens", "trained")
         )
         return Example(tokens, trained, self.table["details"][row].as_py())
+
+    def details(self, rows: Indices) -> Iterator[str]:
+        """`rows` are in rising order."""
+        is_wanted = np.zeros(len(self.lengths), bool)
+        is_wanted[rows] = True
+        every = chain.from_iterable(chunk.to_pylist() for chunk in self.table["details"].chunks)
+        return compress(every, is_wanted)
 
 
 def load(source: Source, reader: Reader[Any], mesh: Mesh) -> Examples:
@@ -61,13 +74,14 @@ def tokenize(source: Source, reader: Reader[Any]) -> Path:
         found = survey(
             source, lambda record: reader.parse(record, source.settings), paragraphs=reader.paragraphs
         )
-        notes = _write(source, reader, folder / "examples.arrow")
-        (folder / "about.json").write_text(json.dumps({"notes": notes, **vars(found)}))
+        notes = _write(source, reader, found.records, folder / "examples.arrow")
+        about = {"notes": notes, "columns": found.columns, "shape": found.shape}
+        (folder / "about.json").write_text(json.dumps(about))
 
     entry = cache.entry(
         source.settings,
         source.identity(),
-        source.settings.model_dump(exclude={"train", "eval", "test", "weights", "cache"}),
+        source.settings.model_dump(exclude={*PARTS, "weights", "cache"}),
         [type(reader).__name__, reader.limit, reader.identity()],
     )
     return cache.made(entry, make)
@@ -80,18 +94,14 @@ def parsed(source: Source, reader: type[Reader[Parsed]]) -> Iterator[Parsed]:
             yield reader.parse(record, source.settings)
 
 
-def _write(source: Source, reader: Reader[Any], path: Path) -> list[str]:
-    tally = Tally()
-    rows = (
-        vars(example)
-        | {"length": max(map(len, example.tokens)), "fingerprint": hash(tuple(map(tuple, example.tokens)))}
-        for example in _encode(source, reader, tally)
-    )
-    written = 0
+def _write(source: Source, reader: Reader[Any], count: int, path: Path) -> list[str]:
+    tally, heartbeat, written = Tally(), Heartbeat(), 0
     with pa.ipc.new_file(str(path), SCHEMA) as file:
-        while batch := list(islice(rows, EXAMPLES_IN_A_WRITE)):
-            file.write_batch(pa.RecordBatch.from_pylist(batch, SCHEMA))
+        for batch, own in _batches(source, reader, count):
+            file.write_batch(batch)
+            tally.extend(own)
             written += len(batch)
+            heartbeat.say(f"{source.key}: {written:,} of {count:,} records")
     if not written:
         dropped = f"{'; '.join(tally.lines())}. If they are too long, raise `data.max_length`"
         reason = dropped if tally.counts else f"{', '.join(source.items)} is empty"
@@ -99,14 +109,35 @@ def _write(source: Source, reader: Reader[Any], path: Path) -> list[str]:
     return tally.lines()
 
 
-def _encode(source: Source, reader: Reader[Any], tally: Tally) -> Iterator[Example]:
-    for record in source.records(paragraphs=reader.paragraphs):
+def _batches(source: Source, reader: Reader[Any], count: int) -> Iterator[tuple[pa.RecordBatch, Tally]]:
+    """In the records' order. Templates are rendered in Python, so a large source takes several processes."""
+    records = source.records(paragraphs=reader.paragraphs)
+    parts = iter(lambda: list(islice(records, RECORDS_IN_A_WRITE)), [])
+    if (workers := min(count // RECORDS_FOR_A_WORKER, MOST_WORKERS)) < 2:
+        return (_encode(part, reader) for part in parts)
+    import joblib
+
+    # Any data in the settings would be sent again with each part.
+    reader = replace(reader, settings=reader.settings.model_copy(update=dict.fromkeys(PARTS)))
+    with joblib.parallel_config("loky", idle_worker_timeout=5):
+        pool = joblib.Parallel(min(workers, joblib.cpu_count()), return_as="generator", batch_size=1)
+        return pool(joblib.delayed(_encode)(part, reader) for part in parts)
+
+
+def _encode(records: list[Record], reader: Reader[Any]) -> tuple[pa.RecordBatch, Tally]:
+    tally, examples = Tally(), []
+    for record in records:
         with placed(record):
             try:
-                yield from reader.encode(
-                    reader.parse(record, source.settings), partial(tally.add, record.place)
-                )
+                parsed = reader.parse(record, reader.settings)
+                examples += reader.encode(parsed, partial(tally.add, record.place))
             except BadRecord as error:
-                if source.settings.bad_records == "error":
+                if reader.settings.bad_records == "error":
                     raise
                 tally.add(f"{record.place}: {error}", "skipped")
+    rows = [
+        vars(example)
+        | {"length": max(map(len, example.tokens)), "fingerprint": hash(tuple(map(tuple, example.tokens)))}
+        for example in examples
+    ]
+    return pa.RecordBatch.from_pylist(rows, SCHEMA), tally

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ringwood.data.files import Record, Source
@@ -27,6 +27,12 @@ class Tally:
         if len(self.places[what]) < PLACES_SHOWN:
             self.places[what].append(place)
 
+    def extend(self, later: "Tally") -> None:
+        self.counts.update(later.counts)
+        self.tokens.update(later.tokens)
+        for what, places in later.places.items():
+            self.places[what] = (self.places[what] + places)[:PLACES_SHOWN]
+
     def lines(self) -> list[str]:
         return [
             f"{count:,} record{'s' * (count > 1)} "
@@ -38,9 +44,10 @@ class Tally:
 
 @dataclass
 class Survey:
-    columns: list[str] = field(default_factory=list)
+    records: int
+    columns: list[str]
     """Every field that some record has."""
-    shape: str = ""
+    shape: str
     """The fields of the first record that are read."""
 
 
@@ -64,7 +71,7 @@ def survey(source: Source, parse: Parse, *, paragraphs: bool, shape: str | None 
         more = [f"... and {bad - PLACES_SHOWN:,} more in `{source.key}`."] * (bad > PLACES_SHOWN)
         skip = [f"To train without such records, set {source.setting('bad_records')}=skip."] * bool(good)
         raise InputError("\n".join(problems + more + skip))
-    return Survey(list(columns), shape or "")
+    return Survey(good + bad, list(columns), shape or "")
 
 
 def _shape(record: Record, parse: Parse) -> str:

@@ -32,20 +32,22 @@ class Classify(LabellingObjective):
     def strata(self, examples: Examples) -> list[str] | None:
         return None if self.config.classify.kind == "regression" else super().strata(examples)
 
-    def survey(self, records: Sequence[Labelled]) -> dict[str, Any]:
-        settings = self.config.classify
-        kind = labels.kind_of_labels(records, settings)
-        truths = [labels.truth(record, kind, settings.separator) for record in records]
+    def survey(self) -> dict[str, Any]:
+        kind, records = self.config.classify.kind, list(self.census.firsts.values())
         if kind == "regression":
-            return {"kind": kind, "labels": ["score"], "target_scale": labels.scale([[n] for n in truths])[0]}
-        names = labels.in_order(
-            (n for truth in truths for n in labels.as_list(truth, None)), self.source.labels
-        )
+            return {"kind": kind, "labels": ["score"], "target_scale": self.census.target_scale}
+        kind = labels.kind_of_labels(records, self.config.classify)
+        for record in records:
+            labels.truth(record, kind, self.config.classify.separator)  # It refuses a label of another kind.
+        names = labels.in_order(self.label_counts(), self.source.labels)
         if len(names) < 2:
             raise InputError(
                 f"`data.train` has {len(names)} different labels, and a classifier needs two or more."
             )
         return {"kind": kind, "labels": names}
+
+    def label_counts(self) -> Counter[str]:
+        return self.census.classes(self.config.classify.separator)
 
     def truth(self, record: Labelled) -> dict[str, Any]:
         truth = labels.truth(record, self.labelling.kind, self.config.classify.separator)
@@ -100,8 +102,6 @@ class Classify(LabellingObjective):
                     f"`classify.class_weights`: no label is `{name}`.{did_you_mean(name, names)}"
                 )
             return torch.tensor([given.get(name, 1.0) for name in names])
-        counts = Counter(name for record in self.records for name in self.names(record))
+        counts, size = self.label_counts(), self.census.size
         own = torch.tensor([max(counts[name], 1) for name in names])
-        if self.labelling.kind == "multi":
-            return (len(self.records) - own).clamp(min=1) / own
-        return len(self.records) / len(names) / own
+        return (size - own).clamp(min=1) / own if self.labelling.kind == "multi" else size / len(names) / own

@@ -1,6 +1,7 @@
 """What classification and tagging have in common."""
 
 import math
+import sys
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,18 +13,19 @@ import torch
 from transformers import PreTrainedTokenizerBase
 
 from ringwood.config.defaults import SMALL
-from ringwood.data import labels, store, words
+from ringwood.data import store, words
+from ringwood.data.census import Census
 from ringwood.data.dataset import sources
 from ringwood.data.examples import Example, Examples
 from ringwood.data.files import Source
-from ringwood.data.labelled import Labelled, LabelledReader, Stored
+from ringwood.data.labelled import Labelled, LabelledReader, Stored, records_of
 from ringwood.errors import InputError
 from ringwood.measures import Measures
 from ringwood.models import labelling as labelled_models
 from ringwood.models.labellers import Labeller
 from ringwood.models.loading import ModelSource
 from ringwood.objectives.base import Objective, Plan, Term
-from ringwood.portable import Labelling
+from ringwood.portable import Labelling, Text
 
 # Small data sets get more epochs by default, to reach this many steps.
 FEWEST_STEPS, MOST_EPOCHS = 300, 30
@@ -40,8 +42,12 @@ class LabellingObjective(Objective):
     def reader(self) -> type[LabelledReader]: ...
 
     @abstractmethod
-    def survey(self, records: Sequence[Labelled]) -> dict[str, Any]:
-        """What the training records say of the labelling."""
+    def survey(self) -> dict[str, Any]:
+        """What the census says of the labelling."""
+
+    @abstractmethod
+    def label_counts(self) -> Counter[str]:
+        """How often the training records show each class and tag."""
 
     @abstractmethod
     def term(self, batch: Sequence[Stored]) -> Term: ...
@@ -74,28 +80,34 @@ class LabellingObjective(Objective):
         return store.load(source, self.reader(source.settings, self.max_length, encoder), self.runner.mesh)
 
     def strata(self, examples: Examples) -> list[str] | None:
-        return [str(record.label) for record in _records(examples)]
+        return [sys.intern(str(record.label)) for record in records_of(examples)]
 
     @cached_property
-    def records(self) -> list[Labelled]:
-        return list(_records(self.data.train))
+    def first_text(self) -> Text:
+        """All others must have its inputs."""
+        return Stored.of(self.data.train[0]).record.text
+
+    @cached_property
+    def census(self) -> Census:
+        census, first = Census(self.config.classify.kind == "regression"), self.first_text
+        for record in records_of(self.data.train):
+            labelled_models.require_inputs(
+                record.text, record.place, first.pair is not None, len(first.dense)
+            )
+            census.add(record)
+        return census
 
     @cached_property
     def labelling(self) -> Labelling:
         if not self.runner.learning:
             return replace(labelled_models.saved_labelling(self.source), max_length=self.max_length)
-        first = self.records[0].text
-        for record in self.records:
-            labelled_models.require_inputs(
-                record.text, record.place, first.pair is not None, len(first.dense)
-            )
         return Labelling(
             self.config.task,
             self.max_length,
-            takes_pairs=first.pair is not None,
-            dense_scale=labels.scale([record.text.dense for record in self.records]),
+            takes_pairs=self.first_text.pair is not None,
+            dense_scale=self.census.dense_scale,
             empty=labelled_models.empty_token(self.source),
-            **self.survey(self.records),
+            **self.survey(),
         )
 
     def load_models(self) -> None:
@@ -156,7 +168,7 @@ class LabellingObjective(Objective):
         return [f"{super().show(example)[0]} ⟦{truth}⟧"]
 
     def findings(self) -> list[str]:
-        counts = Counter(name for record in self.records for name in self.names(record)).most_common()
+        counts = self.label_counts().most_common()
         shown = (
             counts
             if len(counts) <= LABELS_SHOWN
@@ -170,18 +182,14 @@ class LabellingObjective(Objective):
             lines.append(f"held-out labels that training never shows, and that count as errors: {names}")
         return lines
 
-    def names(self, record: Labelled) -> list[str]:
-        """The record's classes and tags."""
-        values = self.truth(record).values()
+    def _unseen(self, record: Labelled) -> list[str]:
+        """The record's classes and tags that training never shows."""
         return [
             name
-            for value in values
+            for value in self.truth(record).values()
             for name in (value if isinstance(value, list) else [value])
-            if isinstance(name, str)
+            if isinstance(name, str) and name not in self._known
         ]
-
-    def _unseen(self, record: Labelled) -> list[str]:
-        return [name for name in self.names(record) if name not in self._known]
 
     @cached_property
     def _known(self) -> set[str]:
@@ -191,15 +199,11 @@ class LabellingObjective(Objective):
         """Refuse a held-out record that evaluation would stop at, and give the labels that are new."""
         own, data = self.labelling, self.data
         for examples in filter(None, (data.held_out, data.test) if self.runner.learning else [data.train]):
-            for record in _records(examples):
+            for record in records_of(examples):
                 labelled_models.require_inputs(
                     record.text, record.place, own.takes_pairs, len(own.dense_scale)
                 )
                 yield from self._unseen(record)
-
-
-def _records(examples: Examples) -> Iterator[Labelled]:
-    return (Stored.of(examples[index]).record for index in range(len(examples)))
 
 
 def _errors(

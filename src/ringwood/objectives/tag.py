@@ -1,5 +1,6 @@
 """Tagging: a tag for each word and, where records have a label too, an intent for the whole text."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -28,16 +29,21 @@ class Tag(LabellingObjective):
     def selects_by(self) -> str:
         return "frame_accuracy" if self.labelling.labels else "slot_f1"
 
-    def survey(self, records: Sequence[Labelled]) -> dict[str, Any]:
-        if records[0].text.dense or records[0].text.pair is not None:
+    def survey(self) -> dict[str, Any]:
+        if self.first_text.dense or self.first_text.pair is not None:
             raise InputError(
                 "`data.train`: dense features and pairs of texts are for `classify`, not for `tag`."
             )
-        tags = labels.in_order((tag for record in records for tag in record.tags or []), self.source.labels)
+        tags = labels.in_order(self.census.tags, self.source.labels)
         if len(tags) < 2:
             raise InputError(f"`data.train` has {len(tags)} different tags, and a tagger needs two or more.")
-        intents = (str(record.label) for record in records if record.label and self.config.tag.intent)
+        if intents := self._intents():
+            for record in self.census.firsts.values():
+                labels.truth(record, "single", None)  # It refuses a record that has no intent.
         return {"tags": tags, "labels": labels.in_order(intents, [])}
+
+    def label_counts(self) -> Counter[str]:
+        return self.census.tags + self._intents()
 
     def truth(self, record: Labelled) -> dict[str, Any]:
         intent = {"intent": labels.truth(record, "single", None)} if self.labelling.labels else {}
@@ -75,6 +81,9 @@ class Tag(LabellingObjective):
         return replace(
             self.labelling, transitions=whole(self.model.heads["crf"].transitions, self.model.device).tolist()
         )
+
+    def _intents(self) -> Counter[str]:
+        return self.census.classes() if self.config.tag.intent else Counter()
 
     def _item(self, each: Stored, texts_per_word: float) -> Item:
         settings, record, words = self.config.tag, each.record, len(each.encoded.starts)
