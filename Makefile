@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-versions lint benchmark
+.PHONY: demo test test-versions lint benchmark gpu
 
 demo: .venv/installed
 	$(BIN)/ringwood train examples/demo/pipeline.yaml --restart
@@ -26,6 +26,12 @@ lint: .venv/installed
 
 benchmark: .venv/installed
 	$(BIN)/python benchmarks/run.py $(DATA)
+
+# It installs and downloads nothing, so $(PYTHON) must already have pytest and what Ringwood needs.
+gpu:
+	$(PYTHON) -c 'import torch; assert torch.cuda.is_available(), "torch sees no GPU"'
+	PYTHONPATH=$(CURDIR)/src $(PYTHON) -m pytest -q tests/gpu
+	PYTHONPATH=$(CURDIR)/src HF_HUB_OFFLINE=1 $(PYTHON) benchmarks/gpu.py
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

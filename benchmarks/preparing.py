@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -31,12 +32,13 @@ def tokenizer_speed(documents: list[str]) -> float:
 
 
 def watch(command: list[str], until: Path | None = None) -> tuple[float, int]:
-    """The seconds to a command's end, or to a file's first appearance, and its most private memory."""
+    """The seconds to a command's end, or to a file's first appearance, and its processes' private memory."""
     start, most = time.perf_counter(), 0
     process = psutil.Popen([sys.executable, "-m", "ringwood", *command], stdout=subprocess.DEVNULL)
     while process.poll() is None and not (until and until.exists()):
-        memory = process.memory_info()
-        most = max(most, memory.rss - memory.shared)
+        with suppress(psutil.NoSuchProcess):
+            memories = [each.memory_info() for each in (process, *process.children(recursive=True))]
+            most = max(most, sum(memory.rss - memory.shared for memory in memories))
         time.sleep(0.1)
     if process.poll() is None:
         process.kill()

@@ -10,11 +10,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from importlib.metadata import version
 from pathlib import Path
 from statistics import median
 
-from workloads import WORKLOADS, Peer, records
+from workloads import WORKLOADS, Peer, Workload, chosen
 
 HERE = Path(__file__).parent
 
@@ -24,6 +25,7 @@ class Timing:
     steps: float
     whole: float
     gigabytes: float
+    operations: float
 
 
 def measure(script: str, job: dict, env: dict[str, str]) -> Timing:
@@ -32,57 +34,80 @@ def measure(script: str, job: dict, env: dict[str, str]) -> Timing:
         folder = Path(scratch)
         (folder / "job.json").write_text(json.dumps({**job, "output": str(folder / "run")}))
         start = time.perf_counter()
-        with open(folder / "out", "w") as out, open(folder / "err", "w") as err:
+        with open(folder / "err", "w") as err:
             command = [sys.executable, HERE / script, folder / "job.json"]
-            process = subprocess.Popen(command, env=os.environ | env, stdout=out, stderr=err)
+            process = subprocess.Popen(command, env=os.environ | env, stdout=err, stderr=err)
             _, status, usage = os.wait4(process.pid, 0)
         whole = time.perf_counter() - start
         if status:
             sys.exit(f"{script} failed:\n{(folder / 'err').read_text()[-4000:]}")
         peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        return Timing(float((folder / "out").read_text().split()[-1]), whole, peak_bytes / 1e9)
+        found = json.loads((folder / "found.json").read_text())
+        return Timing(found["seconds"], whole, found.get("bytes", peak_bytes) / 1e9, found["operations"])
 
 
 def measure_peer(job: dict, peer: Peer) -> Timing:
     release = Path(sys.prefix, "peers", f"trl-{peer.release}")
-    if peer.release and not release.exists():
+    if peer.release and not release.exists() and peer.release != version("trl"):
         install = ["pip", "install", "-q", "--no-deps", "--target", release, f"trl=={peer.release}"]
         subprocess.run([sys.executable, "-m", *install], check=True)
-    env = {"PYTHONPATH": str(release), "THP_MEM_ALLOC_ENABLE": str(int(peer.huge_pages))}
-    return measure("with_peer.py", {**job, "micro_batch": peer.micro_batch}, env)
-
-
-def save_scorer(model: str, folder: str) -> None:
-    """The model with a fresh score head, saved once so that both sides start from the same weights."""
-    script = (
-        "import sys, transformers as t; t.set_seed(0); name, folder = sys.argv[1:];"
-        "t.AutoModelForSequenceClassification.from_pretrained(name, num_labels=1).save_pretrained(folder);"
-        "t.AutoTokenizer.from_pretrained(name).save_pretrained(folder)"
+    env = {
+        "PYTHONPATH": str(release),
+        "THP_MEM_ALLOC_ENABLE": str(int(peer.huge_pages)),
+    }
+    return measure(
+        "with_peer.py", job | {"micro_batch": peer.micro_batch, "with_trl": bool(peer.release)}, env
     )
-    subprocess.run([sys.executable, "-c", script, model, folder], check=True, capture_output=True)
 
 
-def show(task: str, side: str, timings: list[Timing], ratio: float | None = None) -> None:
+def helper(*arguments: str) -> str:
+    """In a process of its own, because a child's peak memory starts from its parent's."""
+    command = [sys.executable, HERE / "helpers.py", *arguments]
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def show(task: str, side: str, timings: list[Timing], remark: str = "") -> None:
     print(
         f"{task:9}{side:42}{median(t.steps for t in timings):8.1f} s steps"
         f"{median(t.whole for t in timings):8.1f} s in all"
-        f"{max(t.gigabytes for t in timings):7.2f} GB" + (f"{ratio:7.2f}x" if ratio else ""),
+        f"{max(t.gigabytes for t in timings):7.2f} GB  {remark}",
         flush=True,
     )
 
 
-def compare(job: dict, repeats: int) -> None:
-    peer = WORKLOADS[job["task"]].tuned
+def compare(job: dict, peer: Peer, repeats: int) -> None:
     pairs = [(measure_peer(job, peer), measure("with_ringwood.py", job, {})) for _ in range(repeats)]
-    ratio = median(theirs.steps / ours.steps for theirs, ours in pairs)
+    ratios = [theirs.steps / ours.steps for theirs, ours in pairs]
+    speed, limit = (
+        median(ours.operations / ours.steps for _, ours in pairs),
+        float(helper("limit", job["device"])),
+    )
+    remark = (
+        f"{median(ratios):.2f}x ({', '.join(f'{ratio:.2f}' for ratio in ratios)}), "
+        f"{speed / 1e9:,.0f} GFLOP/s, {speed / limit:.0%} of a large product's"
+    )
     show(job["task"], str(peer), [theirs for theirs, _ in pairs])
-    show(job["task"], "Ringwood", [ours for _, ours in pairs], ratio)
+    show(job["task"], "Ringwood", [ours for _, ours in pairs], remark)
 
 
 def tune(job: dict, micro_batches: list[int]) -> None:
     for release in WORKLOADS[job["task"]].releases:
         for peer in (Peer(release, size, pages) for size in micro_batches for pages in (True, False)):
             show(job["task"], str(peer), [measure_peer(job, peer)])
+
+
+def job_for(task: str, workload: Workload, records: list[dict], scratch: str, **more: object) -> dict:
+    """The model is copied to a folder, so that neither side waits for the hub."""
+    model, scorer = Path(scratch, task, "model"), Path(scratch, task, "scorer")
+    helper("copy", workload.model, task, str(model), str(scorer))
+    sizes = {
+        name: getattr(workload, name)
+        for name in ("steps", "batch_size", "max_length", "answers", "new_tokens")
+    }
+    usual = {"device": "cpu", "warm_up": 0, "lora": False}
+    return (
+        {"task": task, "model": str(model), "scorer": str(scorer), "records": records} | sizes | usual | more
+    )
 
 
 def main() -> None:
@@ -92,37 +117,28 @@ def main() -> None:
     parser.add_argument("--model", help="instead of the workload's own")
     parser.add_argument("--steps", type=int, help="instead of the workload's own")
     parser.add_argument("--start", type=int, default=0, help="the first record to use")
+    parser.add_argument("--lengths", choices=["usual", "short", "long"], default="usual")
+    parser.add_argument("--lora", action="store_true", help="on both sides")
+    parser.add_argument("--micro-batch", type=int, help="the peer's, instead of its best on the usual work")
+    parser.add_argument("--small-pages", action="store_true", help="for the peer")
     parser.add_argument("--repeats", type=int, default=1, help="pairs of runs; the median is shown")
     parser.add_argument(
         "--tune", nargs="+", type=int, metavar="N", help="time only the peer, at these micro-batches"
     )
-    parser.add_argument("--lora", action="store_true", help="time only Ringwood, with LoRA")
     args = parser.parse_args()
 
-    with tempfile.TemporaryDirectory() as scorer:
-        for task in args.tasks:
-            workload = WORKLOADS[task]
-            model, steps = args.model or workload.model, args.steps or workload.steps
-            if task in ("reward", "ppo"):
-                save_scorer(model, scorer)
-            job = {
-                "task": task,
-                "model": model,
-                "scorer": scorer,
-                "steps": steps,
-                "batch_size": workload.batch_size,
-                "max_length": workload.max_length,
-                "answers": workload.answers,
-                "new_tokens": workload.new_tokens,
-                "lora": args.lora,
-                "records": records(task, args.data, args.start, steps * workload.batch_size),
-            }
+    for task in args.tasks:
+        usual = WORKLOADS[task]
+        workload = replace(usual, model=args.model or usual.model, steps=args.steps or usual.steps)
+        records = chosen(task, args.data, args.start, workload.steps * workload.batch_size, args.lengths)
+        with tempfile.TemporaryDirectory() as scratch:
+            job = job_for(task, workload, records, scratch, lora=args.lora)
             if args.tune:
                 tune(job, args.tune)
-            elif args.lora:
-                show(task, "Ringwood, LoRA", [measure("with_ringwood.py", job, {})])
             else:
-                compare(job, args.repeats)
+                size = args.micro_batch or usual.tuned.micro_batch
+                peer = replace(usual.tuned, micro_batch=size, huge_pages=not args.small_pages)
+                compare(job, peer, args.repeats)
 
 
 if __name__ == "__main__":

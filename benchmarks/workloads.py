@@ -10,8 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 LR = 1e-5
-
-
+LORA_RANK = 16
 DECODER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
@@ -48,6 +47,15 @@ WORKLOADS = {
     "mlm": Workload(16, Peer(None, 2), (None,), "google-bert/bert-base-uncased", max_length=512),
     "classify": Workload(32, Peer(None, 32), (None,), "distilbert/distilbert-base-uncased", 20, 512),
 }
+
+
+def chosen(task: str, data: Path, start: int, count: int, lengths: str) -> list[dict]:
+    """The next records or, of the next many, those that are shorter or longer than nine in ten."""
+    if lengths == "usual":
+        return records(task, data, start, count)
+    many = records(task, data, start, 10 * count)
+    order = sorted(range(len(many)), key=lambda index: len(str(many[index])), reverse=lengths == "long")
+    return [many[index] for index in sorted(order[:count])]
 
 
 def records(task: str, data: Path, start: int, count: int) -> list[dict]:

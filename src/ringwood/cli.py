@@ -1,5 +1,7 @@
 """The `ringwood` command. Results go to stdout and progress to stderr."""
 
+import atexit
+import gc
 import io
 import json
 import os
@@ -169,6 +171,10 @@ def _print_result(text: str) -> None:
 
 
 def main() -> None:
+    # Importing torch and transformers makes a million lasting objects. Searching them for garbage, again and
+    # again and once more at the end, would take two seconds.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # Results are UTF-8, whatever the locale.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:

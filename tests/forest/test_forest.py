@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional as F
 
-from ringwood.forest import attention, packing, row
+from ringwood.forest import attention, kernels, packing, row
 from ringwood.forest.batch import Branch, Forest
 from ringwood.forest.interface import Call
 
@@ -71,7 +71,7 @@ def test_shares_differ_by_at_most_the_dearest_item(costs, parts):
 @pytest.mark.parametrize("causal", [True, False])
 @pytest.mark.parametrize("long", [512, 4], ids=["dense", "tiled"])
 def test_attention_with_a_vanishing_dropout_equals_attention_without(causal, long, monkeypatch):
-    monkeypatch.setattr(row, "LONG", long)
+    monkeypatch.setattr(kernels, "LONG", long)
     sequences = [range(start, start + length) for start, length in enumerate([3, 150, 7, 140, 1, 7])]
     forest = Forest.of(list(map(Branch.read_at_end, sequences)), causal=causal)
     inputs = [torch.randn(1, heads, len(forest), 4) for heads in (4, 2, 2)]

@@ -7,7 +7,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 import ringwood
 from ringwood import InputError
-from ringwood.forest import row
+from ringwood.forest import kernels
 
 
 def padded(trainer):
@@ -27,7 +27,7 @@ def padded(trainer):
 @pytest.mark.parametrize("long", [512, 8], ids=["dense", "tiled"])
 @pytest.mark.parametrize("family", tiny.ENCODERS)
 def test_loss_and_gradients_equal_transformers(config, zoo, family, long, monkeypatch):
-    monkeypatch.setattr(row, "LONG", long)
+    monkeypatch.setattr(kernels, "LONG", long)
     values = config("mlm", model={"name": zoo(family)}, train={"clip": None, "micro_tokens": 60})
     trainer = tiny.trainer(values)
     assert trainer.objective.model.flat == (family != "mpnet")

@@ -88,6 +88,13 @@ def test_the_reward_rises(config, zoo):
     ] * 16
 
 
+def test_with_one_minibatch_the_critic_makes_one_pass(config):
+    trainer, passes = tiny.trainer(config("ppo")), []
+    trainer.objective.critic.register_forward_hook(lambda *_: passes.append(torch.is_grad_enabled()))
+    trainer.step(1)
+    assert passes == [True]
+
+
 def test_equal_advantages_whiten_to_zero():
     assert not losses.whitened(torch.full((8,), 0.1)).any()
     assert not losses.whitened(torch.tensor([3.0])).any()

@@ -7,8 +7,9 @@ import torch
 from torch.nn import functional as F
 
 from ringwood.forest.batch import Branch, Forest
+from ringwood.forest.circle import Alone
 from ringwood.forest.interface import Call
-from ringwood.forest.tiles import Alone, TiledAttention
+from ringwood.forest.tiles import TiledAttention
 
 
 def random_case(seed):
@@ -22,10 +23,11 @@ def random_case(seed):
 
 
 @pytest.mark.parametrize("size", [2, 4])
-def test_the_ring_equals_dense_attention(size):
+@pytest.mark.parametrize("kind", ["tiled", "flex"])
+def test_the_ring_equals_dense_attention(size, kind):
     cases = list(map(random_case, range(30)))
     for (forest, inputs, push, window), found in zip(
-        cases, ranks.run(size, jobs.ring_attention, cases), strict=True
+        cases, ranks.run(size, jobs.ring_attention, cases, kind), strict=True
     ):
         everything = torch.arange(len(forest))
         mask = forest.sees(everything, everything, window)

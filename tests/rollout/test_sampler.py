@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import tiny
@@ -5,6 +7,7 @@ import torch
 import transformers
 
 from ringwood.forest import cache
+from ringwood.models import decoding
 from ringwood.rollout.sampler import draw
 
 
@@ -85,6 +88,28 @@ def test_nor_on_when_they_join_the_batch(config, zoo, family, monkeypatch):
     monkeypatch.setattr(cache, "CALL_COST", 6)
     _, in_turn = rollout(config, train={"precision": "float64", "micro_tokens": 10}, **changes)
     assert together.samples == in_turn.samples
+
+
+@pytest.mark.parametrize("family", ["gpt2", "mistral"])
+def test_nor_on_whether_steps_are_replayed(config, zoo, family, monkeypatch):
+    """As on a GPU: a step keeps its shapes, and of all that changes it is told only its inputs."""
+    changes = {"model": {"name": zoo(family)}, "rollout": {"stop": ["a"], "samples": 3, "max_new_tokens": 20}}
+    _, usual = rollout(config, train={"precision": "float64"}, **changes)
+    recordings = []
+
+    def replaying(step, inputs):
+        buckets = [bucket for bucket, *_ in step.args[-1]]
+        recordings.append(addresses := lambda: [s.data_ptr() for b in buckets for s in b.layers.values()])
+        recorded = addresses(), inputs.shape
+        return lambda latest: step(latest) if (addresses(), latest.shape) == recorded else None
+
+    monkeypatch.setattr(decoding, "Recorder", lambda device: SimpleNamespace(works=True, replaying=replaying))
+    monkeypatch.setattr(cache, "CALL_COST", 20)
+    monkeypatch.setattr(cache, "ROOM", 8)
+    _, replayed = rollout(config, train={"precision": "float64"}, **changes)
+    assert replayed.samples == usual.samples
+    torch.testing.assert_close(replayed.log_probs, usual.log_probs)
+    assert 1 < len(recordings) < 10
 
 
 def test_rewards_see_the_answer_up_to_a_stop_text(config):

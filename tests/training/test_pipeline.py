@@ -56,6 +56,15 @@ def test_three_stages_leave_what_the_contract_says(pipeline):
     )
 
 
+@pytest.mark.parametrize("name", ["ppo", "dpo", "classify with cnn", "grpo with lora and ptx"])
+def test_a_run_that_goes_on_from_the_check_equals_one_from_new_objects(zoo, tmp_path, name):
+    values = tiny.variant(name, zoo, tmp_path / "run", train={"weight_decay": 0.1})
+    fresh = tiny.trainer(values)
+    expected = [fresh.step(step)["grad_norm"] for step in (1, 2)]
+    lines = tiny.read_lines(ringwood.train(values).folder / "metrics.jsonl")
+    assert [line["grad_norm"] for line in lines[1:]] == expected
+
+
 def test_the_check_reports_and_leaves_no_trace(pipeline):
     sft, _, ppo = ringwood.check(pipeline)
     assert "Assistant:\\n⟦" in str(sft)

@@ -8,12 +8,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ringwood.forest.batch import Forest
+from ringwood.forest.batch import Forest, sent
 from ringwood.forest.dense import dense_attention
 from ringwood.forest.interface import Call
 
 # Runs of tokens that fit in this many rows share a call: its overhead outweighs the masked-out work.
 SHARED_BLOCK = 128
+# A CPU's causal kernel skips hidden keys only 512 at a time. So up to this position, runs are cut into
+# blocks of the size above, each with the keys that it needs.
+SHORT = 768
 
 
 @dataclass(frozen=True)
@@ -45,25 +48,31 @@ class ForestAttention:
 
     def _layout(self, window: int | None) -> tuple[list[Block], Tensor]:
         if window not in self.layouts:
-            blocks = [self._block(start, stop, window) for start, stop in _spans(self.forest)]
-            self.layouts[window] = blocks, torch.cat([block.keys for block in blocks]).to(self.device)
+            spans = _spans(self.forest, SHORT if self.device.type == "cpu" else 0)
+            blocks = [self._block(start, stop, window) for start, stop in spans]
+            self.layouts[window] = blocks, sent(torch.cat([block.keys for block in blocks]), self.device)
         return self.layouts[window]
 
     def _block(self, start: int, stop: int, window: int | None) -> Block:
         keys = torch.nonzero(self.forest.ends[:stop] > start)[:, 0]
         is_chain = int(self.forest.positions[stop - 1]) == len(keys) - 1
         # Under a long prefix a mask costs less than the inert queries that would square the block.
-        if is_chain and len(keys) <= min(2 * (stop - start), window or len(keys)):
+        most_keys = (stop - start) * (2 if len(keys) > SHORT else 1)
+        if is_chain and len(keys) <= min(most_keys, window or len(keys)):
             return Block(stop - start, keys, None)
         mask = self.forest.sees(torch.arange(start, stop), keys, window)
-        return Block(stop - start, keys, mask.to(self.device))
+        return Block(stop - start, keys, sent(mask, self.device))
 
 
-def _spans(forest: Forest) -> Iterator[tuple[int, int]]:
+def _spans(forest: Forest, short: int) -> Iterator[tuple[int, int]]:
     """Cut the row where a token does not follow its parent, keeping short neighbours together."""
-    cuts = (torch.nonzero(forest.positions.diff() != 1)[:, 0] + 1).tolist()
+    runs = [0, *(torch.nonzero(forest.positions.diff() != 1)[:, 0] + 1).tolist(), len(forest)]
+    cuts = []
+    for start, stop in pairwise(runs):
+        pieces = max(round((stop - start) / SHARED_BLOCK), 1) if forest.positions[stop - 1] < short else 1
+        cuts += [start + (stop - start) * piece // pieces for piece in range(pieces)]
     start = 0
-    for cut, following in pairwise([*cuts, len(forest)]):
+    for cut, following in pairwise([*cuts[1:], len(forest)]):
         if following - start > SHARED_BLOCK:
             yield start, cut
             start = cut

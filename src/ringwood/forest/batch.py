@@ -10,6 +10,7 @@ In an encoder nothing is merged, and a token sees the whole of its own sequence.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -18,6 +19,11 @@ from numpy.typing import ArrayLike, NDArray
 from torch.nn import functional as F
 
 Ids = NDArray[np.int64]
+
+
+def sent(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """A copy on the device. A plain `to` would wait for all the work that a GPU has queued."""
+    return tensor.to(device, non_blocking=device.type == "cuda")
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,12 +126,15 @@ class Forest:
         }
         return replace(self, ends=torch.cat([self.ends, rows + 1]), **inert)  # type: ignore[arg-type]
 
+    @cached_property
+    def starts(self) -> torch.Tensor:
+        """The first row that sees each token. All from there to its end do."""
+        rows = torch.arange(len(self))
+        return rows if self.causal else rows - self.positions
+
     def sees(self, queries: torch.Tensor, keys: torch.Tensor, window: int | None = None) -> torch.Tensor:
         """Whether each of these rows attends to each of those."""
-        if self.causal:
-            visible = (keys <= queries[:, None]) & (queries[:, None] < self.ends[keys])
-        else:
-            visible = self.ends[queries, None] == self.ends[keys]
+        visible = (self.starts[keys] <= queries[:, None]) & (queries[:, None] < self.ends[keys])
         if window is not None:
             visible &= (self.positions[queries, None] - self.positions[keys]).abs() < window
         return visible

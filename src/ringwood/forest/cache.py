@@ -8,17 +8,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ringwood.forest.batch import Forest, Ids
+from ringwood.forest.batch import Forest, Ids, sent
 from ringwood.forest.interface import Attend, Call
 from ringwood.forest.packing import similar_lengths
 
 # What one more attention call costs, in cache slots read. It decides when to start a new bucket.
-CALL_COST = 256
+CALL_COST, GPU_CALL_COST = 256, 16_384
 # Slots are added this many at a time, so that a long limit costs nothing until it is used.
 ROOM = 64
 
 
-@dataclass
+@dataclass(eq=False)
 class Bucket:
     """Rows of similar length, aligned on the right so that all write to the same slot."""
 
@@ -28,7 +28,6 @@ class Bucket:
     used: int
     layers: dict[nn.Module, Tensor] = field(default_factory=dict)
     """Keys and values, as [2, rows, heads, slots, head size]."""
-    masks: dict[int | None, Tensor] = field(default_factory=dict)
 
     def store(self, layer: nn.Module, like: Tensor) -> Tensor:
         """`like` is [2, heads, tokens, head size]."""
@@ -48,27 +47,53 @@ class Bucket:
             self.rows.pop()
             self.first.pop()
 
+    @property
+    def room(self) -> tuple[int, int]:
+        """The rows and slots that are allocated."""
+        store = next(iter(self.layers.values()))
+        return store.shape[1], store.shape[3]
+
     def advance(self) -> None:
         self.used += 1
-        self.masks.clear()
-        for layer, store in self.layers.items():
-            if store.shape[3] < self.used:
+        if self.room[1] < self.used:
+            for layer, store in self.layers.items():
                 self.layers[layer] = F.pad(store[:, : len(self.rows)], (0, 0, 0, ROOM))
 
-    def attend(self, call: Call, span: slice) -> Tensor:
-        keys, values = self.layers[call.layer][:, : len(self.rows), :, : self.used]
-        keys[:, :, -1] = call.key[0, :, span].transpose(0, 1)
-        values[:, :, -1] = call.value[0, :, span].transpose(0, 1)
-        if call.window not in self.masks:
-            first = torch.tensor(self.first).clamp(min=self.used - call.window if call.window else 0)
-            hidden = torch.arange(self.used) < first[:, None, None, None]
-            self.masks[call.window] = torch.where(hidden, -torch.inf, 0.0).to(keys)
+
+Extents = list[tuple[Bucket, int, int]]
+"""Each bucket, with how many of its rows and slots a step reads."""
+
+
+class Reading:
+    """One step's attention. All that changes from step to step is in tensors, so it can be replayed."""
+
+    def __init__(self, extents: Extents, positions: Tensor, slots: Tensor) -> None:
+        """`slots` has, for each row, the one to write to."""
+        self.extents = extents
+        self.counts = [rows for _, rows, _ in extents]
+        self.places = list(zip(positions.split(self.counts), slots.split(self.counts), strict=True))
+        self.masks: dict[tuple[int, int | None], Tensor] = {}
+
+    def __call__(self, call: Call) -> Tensor:
+        both = torch.cat([call.key.to(call.value.dtype), call.value]).transpose(1, 2)[:, :, :, None]
         # The heads that share a key go in as several queries of one head, so the cache is read once.
-        query = call.query[0, :, span].transpose(0, 1).unflatten(1, (keys.shape[1], -1))
-        output = F.scaled_dot_product_attention(
-            query, keys, values, self.masks[call.window], scale=call.scale
-        )
-        return output.flatten(1, 2)
+        queries = call.query[0].transpose(0, 1).unflatten(1, (call.key.shape[1], -1)).to(both.dtype)
+        outputs = []
+        parts = zip(self.extents, queries.split(self.counts), both.split(self.counts, 1), strict=True)
+        for index, ((bucket, rows, length), query, new) in enumerate(parts):
+            store = bucket.layers[call.layer][:, :rows, :, :length]
+            keys, values = store.index_copy_(3, self.places[index][1][:1], new)
+            mask = self._mask(index, call.window, keys)
+            outputs.append(F.scaled_dot_product_attention(query, keys, values, mask, scale=call.scale))
+        return torch.cat(outputs).flatten(1, 2)[None]
+
+    def _mask(self, index: int, window: int | None, keys: Tensor) -> Tensor:
+        if (index, window) not in self.masks:
+            positions, slots = (each[:, None, None, None] for each in self.places[index])
+            back = slots - torch.arange(keys.shape[2], device=keys.device)
+            hidden = (back < 0) | (back > (positions.clamp(max=window - 1) if window else positions))
+            self.masks[index, window] = torch.where(hidden, -torch.inf, 0.0).to(keys.dtype)
+        return self.masks[index, window]
 
 
 class DecodingCache:
@@ -76,17 +101,13 @@ class DecodingCache:
         self.device = device
         self.buckets: list[Bucket] = []
 
-    @property
-    def rows(self) -> list[int]:
-        """The unfinished rows, in the order in which a step takes their tokens."""
-        return [row for bucket in self.buckets for row in bucket.rows]
-
     def admit(self, lengths: dict[int, int]) -> None:
         """Make room for new rows with prompts of these lengths. All rows are sorted into buckets again."""
         homes = {row: (old, index) for old in self.buckets for index, row in enumerate(old.rows)}
         lengths = lengths | {row: old.used - old.first[index] for row, (old, index) in homes.items()}
         rows, self.buckets = list(lengths), []
-        for members in similar_lengths(list(lengths.values()), CALL_COST):
+        call_cost = GPU_CALL_COST if self.device.type == "cuda" else CALL_COST
+        for members in similar_lengths(list(lengths.values()), call_cost):
             own = [rows[member] for member in members]
             self.buckets.append(Bucket(own, [lengths[own[0]] - lengths[row] for row in own], lengths[own[0]]))
         for new in self.buckets:
@@ -115,7 +136,7 @@ class DecodingCache:
         ]
         if not moves:
             return None
-        indices, slots, sources = torch.from_numpy(np.concatenate(moves, axis=1)).to(self.device)
+        indices, slots, sources = sent(torch.from_numpy(np.concatenate(moves, axis=1)), self.device)
 
         def copy(layer: nn.Module, both: Tensor) -> None:
             bucket.store(layer, both)[:, indices, :, slots] = both[:, :, sources].permute(2, 0, 1, 3)
@@ -123,25 +144,16 @@ class DecodingCache:
         return copy
 
     def keep(self, rows: Iterable[int]) -> None:
-        finished = set(self.rows).difference(rows)
+        finished = {row for bucket in self.buckets for row in bucket.rows}.difference(rows)
         for bucket in self.buckets:
             bucket.drop(finished)
         self.buckets = [bucket for bucket in self.buckets if bucket.rows]
 
-    def advance(self) -> Tensor:
-        """Open a slot for each row's next token, and return the positions of those tokens."""
-        positions = [bucket.used - first for bucket in self.buckets for first in bucket.first]
+    def advance(self, *, steady: bool) -> Extents:
+        """Open a slot for each row's next token. `steady` extents waste some work, and seldom change."""
         for bucket in self.buckets:
             bucket.advance()
-        return torch.tensor(positions, device=self.device)
-
-    def __call__(self, call: Call) -> Tensor:
-        outputs, start = [], 0
-        for bucket in self.buckets:
-            span = slice(start, start + len(bucket.rows))
-            outputs.append(bucket.attend(call, span))
-            start = span.stop
-        return torch.cat(outputs)[None]
+        return [(each, *(each.room if steady else (len(each.rows), each.used))) for each in self.buckets]
 
 
 def _move(old: Bucket, index: int, new: Bucket, place: int) -> None:

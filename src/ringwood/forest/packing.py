@@ -1,6 +1,8 @@
 """Sharing work among ranks, and cutting a rank's share into micro-batches."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
 
 import numpy as np
 
@@ -8,6 +10,9 @@ from ringwood.forest.batch import Branch, common_prefix
 
 Group = Sequence[Branch]
 """Branches that must meet in one forest, such as a pair."""
+
+OPEN_FORESTS = 8
+LONG_PREFIX = 16
 
 
 def size(group: Group, *, merge: bool, after: Branch | None = None) -> int:
@@ -31,17 +36,38 @@ def share(costs: Sequence[int], parts: int) -> list[list[int]]:
 
 
 def pack(groups: Sequence[Group], indices: Sequence[int], limit: int, *, merge: bool) -> list[list[int]]:
-    """Cut `indices` into forests of at most `limit` tokens. A group larger than that is alone in one."""
-    forests: list[list[int]] = []
-    used, last = 0, None
-    for index in sorted(indices, key=lambda index: min(branch.key for branch in groups[index])):
-        added = size(groups[index], merge=merge, after=last)
-        if not forests or (added and used + added > limit):
-            forests.append([])
-            used, added = 0, size(groups[index], merge=merge)
-        forests[-1].append(index)
-        used, last = used + added, max(groups[index], key=lambda branch: branch.key)
-    return forests
+    """Cut `indices` into forests of at most `limit` tokens. A group larger than that is alone in one.
+
+    Groups go in order of their tokens, so that those that share a prefix meet. One that does not fit in the
+    latest forest may fill a gap in an earlier one, unless the next group would then lose their common prefix.
+    """
+    order = sorted(indices, key=lambda index: min(branch.key for branch in groups[index]))
+    forests: list[_Filling] = []
+    for index, following in zip_longest(order, order[1:]):
+        group = groups[index]
+        last = max(group, key=lambda branch: branch.key)
+        candidates = forests[-OPEN_FORESTS:]
+        if merge and forests and following is not None:
+            here, there = (
+                size(groups[following], merge=True, after=each) for each in (last, forests[-1].last)
+            )
+            candidates = candidates if there - here < LONG_PREFIX else forests[-1:]
+        costs = ((size(group, merge=merge, after=each.last), each) for each in reversed(candidates))
+        fitting = [(added, each) for added, each in costs if not added or each.used + added <= limit]
+        if not fitting:
+            forests.append(_Filling([], 0, last))
+            fitting = [(size(group, merge=merge), forests[-1])]
+        added, chosen = min(fitting, key=lambda pair: pair[0])
+        chosen.indices.append(index)
+        chosen.used, chosen.last = chosen.used + added, last
+    return [each.indices for each in forests]
+
+
+@dataclass
+class _Filling:
+    indices: list[int]
+    used: int
+    last: Branch
 
 
 def similar_lengths(lengths: Sequence[int], call_cost: int) -> Iterator[list[int]]:

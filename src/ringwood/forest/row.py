@@ -7,13 +7,10 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from ringwood.forest.attention import ForestAttention
-from ringwood.forest.batch import Forest
-from ringwood.forest.interface import Attend, Call
-from ringwood.forest.segments import SegmentAttention
-from ringwood.forest.tiles import Alone, TiledAttention
-
-LONG = 512
+from ringwood.forest.batch import Forest, sent
+from ringwood.forest.circle import Alone
+from ringwood.forest.interface import Attend
+from ringwood.forest.kernels import Attention
 
 
 @dataclass(frozen=True)
@@ -23,13 +20,14 @@ class Row:
     targets: Tensor
     attend: Attend
     types: Tensor | None = None
+    distinct_targets: Tensor | None = None
+    """Each row that is a target, once."""
 
     @classmethod
     def of(cls, forest: Forest, own: slice, targets: Tensor, attend: Attend, device: torch.device) -> Self:
-        tokens, positions, types = (
-            ids[own].to(device) for ids in (forest.tokens, forest.positions, forest.types)
-        )
-        return cls(tokens, positions, targets.to(device), attend, types)
+        columns = forest.tokens[own], forest.positions[own], forest.types[own], targets, targets.unique()
+        tokens, positions, types, targets, distinct = (sent(column, device) for column in columns)
+        return cls(tokens, positions, targets, attend, types, distinct)
 
 
 @dataclass(frozen=True)
@@ -41,17 +39,5 @@ class Part:
 
 
 def whole(forest: Forest, device: torch.device) -> Part:
-    row = Row.of(forest, slice(None), forest.rows, _attention(forest, device), device)
-    return Part(row, forest.labels.to(device), collect=lambda values: values)
-
-
-def _attention(forest: Forest, device: torch.device) -> Attend:
-    """Dense blocks, unless they would keep a long sequence's whole score matrix or mask."""
-    dense: Attend = (ForestAttention if forest.causal else SegmentAttention)(forest, device)
-    tiled, longest = TiledAttention(forest, device, Alone()), int(forest.positions.max()) + 1
-
-    def attend(call: Call) -> Tensor:
-        is_square = (call.dropout and device.type != "cuda") or (call.window or longest) < longest / 4
-        return tiled(call) if is_square and longest > LONG else dense(call)
-
-    return attend
+    row = Row.of(forest, slice(None), forest.rows, Attention(forest, device, Alone()), device)
+    return Part(row, sent(forest.labels, device), collect=lambda values: values)

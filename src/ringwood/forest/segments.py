@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ringwood.forest.batch import Forest
+from ringwood.forest.batch import Forest, sent
 from ringwood.forest.dense import dense_attention
 from ringwood.forest.interface import Call
 from ringwood.forest.packing import similar_lengths
@@ -37,12 +37,14 @@ class SegmentAttention:
             own = lengths[members, None]
             slots = torch.arange(int(own[0]))
             positions = torch.minimum(slots, own - 1)
-            self.batches.append(Batch(positions.to(device), (slots < own).to(device), bool(own[-1] < own[0])))
+            self.batches.append(
+                Batch(sent(positions, device), sent(slots < own, device), bool(own[-1] < own[0]))
+            )
             rows.append((ends[members, None] - own + positions).flatten())
             real.append((slots < own).flatten())
         slots = torch.cat(real).nonzero()[:, 0]
-        self.rows = torch.cat(rows).to(device)
-        self.slots = slots[torch.cat(rows)[slots].argsort()].to(device)
+        self.rows = sent(torch.cat(rows), device)
+        self.slots = sent(slots[torch.cat(rows)[slots].argsort()], device)
 
     def __call__(self, call: Call) -> Tensor:
         sizes = [batch.positions.numel() for batch in self.batches]

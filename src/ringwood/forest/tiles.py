@@ -4,33 +4,20 @@ The row may be striped over a circle of ranks. Keys and values then go round it,
 their gradients go with them.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from ringwood.forest.batch import Forest
+from ringwood.forest.batch import Forest, sent
+from ringwood.forest.circle import Circle, hops, owners
 from ringwood.forest.dropout import Masks, new_seed
 from ringwood.forest.interface import Call
 
 TILE = {"cpu": 256, "cuda": 2048, "mps": 1024}
-
-
-class Circle(Protocol):
-    rank: int
-    size: int
-
-    def pass_on(self, tensor: Tensor) -> Callable[[], Tensor]: ...
-
-
-class Alone:
-    rank, size = 0, 1
-
-    def pass_on(self, tensor: Tensor) -> Callable[[], Tensor]:
-        return lambda: tensor
 
 
 @dataclass(frozen=True)
@@ -50,8 +37,7 @@ class TiledAttention:
 
     def __call__(self, call: Call) -> Tensor:
         if call.window not in self.plans:
-            owners = [(self.circle.rank - hop) % self.circle.size for hop in range(self.circle.size)]
-            self.plans[call.window] = [list(self._tiles(owner, call.window)) for owner in owners]
+            self.plans[call.window] = [list(self._tiles(owner, call.window)) for owner in owners(self.circle)]
         # The heads that share a key are rows of one matrix: [key heads, tokens, group, head size].
         query = call.query[0].unflatten(0, (call.key.shape[1], -1)).transpose(1, 2) * call.factor
         both = torch.cat([call.key.to(call.value.dtype), call.value])
@@ -73,7 +59,7 @@ class TiledAttention:
             if ours.start < theirs.stop and theirs.start < ours.stop:
                 visible = forest.sees(asking, asked, window)
                 if visible.any():
-                    yield Tile(queries, keys, None if visible.all() else ~visible[:, None].to(self.device))
+                    yield Tile(queries, keys, None if visible.all() else sent(~visible[:, None], self.device))
 
 
 @dataclass(frozen=True)
@@ -89,12 +75,7 @@ class Work:
         return Masks(self.seed, self.dropout, device) if self.dropout else None
 
     def hops(self, both: Tensor) -> Iterator[tuple[list[Tile], Tensor]]:
-        """Each rank's keys and values in turn. The next ones arrive while these are in use."""
-        for tiles in self.plan[:-1]:
-            following = self.circle.pass_on(both)
-            yield tiles, both
-            both = following()
-        yield self.plan[-1], both
+        return zip(self.plan, hops(self.circle, both), strict=True)
 
 
 class _Attention(torch.autograd.Function):

@@ -1,21 +1,22 @@
 """Next-token logits for many growing sequences, from a key-value cache."""
 
 import copy
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from transformers import Cache
 
 from ringwood.forest import packing
 from ringwood.forest.batch import Branch, Forest, Ids
-from ringwood.forest.cache import DecodingCache
+from ringwood.forest.cache import DecodingCache, Extents, Reading
 from ringwood.forest.row import Row, whole
 from ringwood.models.networks import LanguageModel
+from ringwood.models.products import decoding_copies, multiplying_by
+from ringwood.models.replay import Recorder
 
 Next = tuple[list[int], Tensor]
 """The unfinished rows, and the logits of each."""
@@ -33,9 +34,9 @@ class BatchedDecoding:
         self.model = model
         self.micro_tokens = micro_tokens
         self.cache = DecodingCache(model.device)
-        self.linear = [
-            layer for layer in model.modules() if type(layer) is nn.Linear and layer.weight.is_contiguous()
-        ]
+        self.recorder = Recorder(model.device)
+        self.extents: Extents = []
+        self.copies = decoding_copies(model, torch.bfloat16 if model.autocast else None)
 
     def step(self, tokens: dict[int, int], prompts: dict[int, Ids]) -> Next:
         self.cache.keep(tokens)
@@ -55,10 +56,20 @@ class BatchedDecoding:
             yield own, self.model.logits(replace(row, attend=self.cache.recording(row.attend, forest, own)))
 
     def _extend(self, tokens: dict[int, int]) -> Next:
-        rows, ids = self.cache.rows, self.model.ids
-        row = Row(ids([tokens[row] for row in rows]), self.cache.advance(), ids(range(len(rows))), self.cache)
-        with _weights_first(self.linear if self.model.device.type == "cpu" else []):
-            return rows, self.model.logits(row)
+        extents = self.cache.advance(steady=self.recorder.works)
+        columns: list[tuple[int, int, int]] = []
+        places = {}
+        for bucket, count, _ in extents:
+            slot = bucket.used - 1
+            for row, first in zip(bucket.rows, bucket.first, strict=True):
+                places[row] = len(columns)
+                columns.append((tokens[row], slot - first, slot))
+            columns += [(0, 0, slot)] * (count - len(bucket.rows))  # Finished rows that still have a place.
+        inputs = self.model.ids(list(zip(*columns, strict=True)))
+        if extents != self.extents:
+            step = partial(_next_logits, self.model, self.copies, extents)
+            self.extents, self.run = extents, self.recorder.replaying(step, inputs)
+        return list(places), self.run(inputs).index_select(0, self.model.ids(list(places.values())))
 
 
 class SeparateDecoding:
@@ -96,18 +107,8 @@ def _joined(parts: list[Next]) -> Next:
     return [row for rows, _ in parts for row in rows], torch.cat([logits for _, logits in parts])
 
 
-@contextmanager
-def _weights_first(layers: Sequence[Any]) -> Iterator[None]:
-    """For a few rows, a CPU computes `W @ x.T` much faster than the usual `x @ W.T`."""
-    for layer in layers:
-        layer.forward = partial(_transposed_linear, layer)
-    try:
-        yield
-    finally:
-        for layer in layers:
-            del layer.forward
-
-
-def _transposed_linear(layer: nn.Linear, inputs: Tensor) -> Tensor:
-    outputs = torch.mm(layer.weight, inputs.reshape(-1, inputs.shape[-1]).T).T.contiguous()
-    return (outputs if layer.bias is None else outputs.add_(layer.bias)).view(*inputs.shape[:-1], -1)
+def _next_logits(model: LanguageModel, copies: dict[Any, Tensor], extents: Extents, inputs: Tensor) -> Tensor:
+    tokens, positions, slots = inputs
+    every = torch.arange(len(tokens), device=tokens.device)
+    with multiplying_by(copies):
+        return model.logits(Row(tokens, positions, every, Reading(extents, positions, slots)))

@@ -1,6 +1,7 @@
 """Logits -> the distribution over the next token. The sampler and the trainer share this one definition."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,8 +13,14 @@ class Distribution:
     top_k: int | None = None
     top_p: float = 1.0
 
-    def log_probs(self, logits: Tensor, keep: Tensor | None = None) -> Tensor:
-        """`keep` names a token in each row that stays possible: one that an earlier policy sampled."""
+    def log_probs(self, logits: Tensor) -> Tensor:
+        return self._shaped(logits).log_softmax(-1)
+
+    def of_labels(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """A label stays possible whatever top-k and top-p say: an earlier policy sampled it."""
+        return _OfLabels.apply(self._shaped(logits, keep=labels), labels[:, None])
+
+    def _shaped(self, logits: Tensor, keep: Tensor | None = None) -> Tensor:
         logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
         if self.temperature != 1:
             logits = logits / self.temperature
@@ -22,10 +29,7 @@ class Distribution:
             if keep is not None:
                 excluded.scatter_(1, keep[:, None], False)
             logits = logits.masked_fill(excluded, -torch.inf)
-        return logits.log_softmax(-1)
-
-    def of_labels(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return self.log_probs(logits, keep=labels).gather(1, labels[:, None])[:, 0]
+        return logits
 
     def _floor(self, logits: Tensor) -> Tensor:
         """The lowest logit that top-k and then top-p leave in each row."""
@@ -34,6 +38,22 @@ class Distribution:
             return best[:, -1:]
         short_of_mass = (best.softmax(-1).cumsum(-1) < self.top_p).sum(-1, keepdim=True)
         return best.gather(1, short_of_mass.clamp(max=best.shape[1] - 1))
+
+
+class _OfLabels(torch.autograd.Function):
+    """Log-softmax and gather. The gradient takes the saved table's place, where autograd would make two."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, labels: Tensor) -> Tensor:
+        odds = logits - logits.amax(1, keepdim=True)
+        own, totals = odds.gather(1, labels), odds.exp_().sum(1, keepdim=True)
+        ctx.save_for_backward(odds, totals, labels)
+        return own[:, 0] - totals[:, 0].log()
+
+    @staticmethod
+    def backward(ctx: Any, d_output: Tensor) -> tuple[Tensor, None]:
+        odds, totals, labels = ctx.saved_tensors
+        return odds.mul_(-d_output[:, None] / totals).scatter_add_(1, labels, d_output[:, None]), None
 
 
 UNCHANGED = Distribution()

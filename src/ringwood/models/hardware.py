@@ -75,5 +75,6 @@ def _device(choice: str, mesh: Mesh) -> torch.device:
 def _keep_freed_memory() -> None:
     """Stop glibc from returning each freed tensor to the kernel: fresh pages are ten times slower to fill."""
     if platform.libc_ver()[0] == "glibc":
-        for option in (M_TRIM_THRESHOLD, M_MMAP_THRESHOLD):
-            ctypes.CDLL(None).mallopt(option, 2**31 - 1)
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_TRIM_THRESHOLD, -1)
+        libc.mallopt(M_MMAP_THRESHOLD, 2**31 - 1)

@@ -9,12 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ringwood.forest.batch import Branch, Forest
+from ringwood.forest.batch import Branch, Forest, sent
 from ringwood.forest.packing import similar_lengths
 from ringwood.forest.row import Row
 from ringwood.models import crf
 from ringwood.models.networks import Network
-from ringwood.models.small import Small
 
 # What one more pass of a small model costs, in tokens of padding.
 PASS_COST = 128
@@ -50,14 +49,14 @@ class Labeller(Network):
         return outside + ["pooler"] * any("pooler" in name for name in self.new_weights)
 
     def bytes_per_token(self, *, recompute: bool) -> int:
-        if isinstance(self.model, Small):
+        if self.is_small:
             return 64 * (self.model.config.hidden_size + self.model.config.embedding_size)
         return super().bytes_per_token(recompute=recompute)
 
     def _batches(self, forest: Forest) -> Iterable[list[int]]:
         """Our own models are known to ignore padding. Any other takes only equal lengths together."""
         lengths = [len(branch.tokens) for branch in forest.branches]
-        if isinstance(self.model, Small):
+        if self.is_small:
             return similar_lengths(lengths, PASS_COST)
         of_length = defaultdict(list)
         for index, length in enumerate(lengths):
@@ -88,7 +87,9 @@ class Scorer(Labeller):
             return scores
         blank = np.zeros(self.heads["dense"].in_features)
         features = [blank if branch.features is None else branch.features for branch in forest.branches]
-        return scores + self.counted_once(self.heads["dense"](scores.new_tensor(np.stack(features))))
+        return scores + self.counted_once(
+            self.heads["dense"](sent(torch.tensor(np.stack(features), dtype=scores.dtype), self.device))
+        )
 
     def aimed(self, forest: Forest) -> Forest:
         if self.reads_any_token:
@@ -141,7 +142,7 @@ class Tagger(Labeller):
         self.add_head("crf", crf.CRF(self.model.config.num_labels))
 
     def forward(self, forest: Forest) -> Tensor:
-        scores, labels = self.scores(forest), forest.labels.to(self.device)
+        scores, labels = self.scores(forest), self.ids(forest.labels)
         tags, intents = scores.tensor_split([self.model.config.num_labels], 1)
         is_word = self.ids(np.concatenate([np.arange(len(b.rows)) for b in forest.branches])) > 0
         likelihoods = scores.new_zeros(len(labels))

@@ -158,7 +158,7 @@ class ModelSource:
         )
         # A head may have dropout of which the config says nothing.
         modules = [module for module in model.modules() if isinstance(module, torch.nn.Dropout)]
-        if (rate := self.settings.dropout if dropout else 0.0) is not None:
+        if (rate := self._rate(dropout)) is not None:
             for module in modules:
                 module.p = rate
         rates = [*_dropouts(config).values(), *(module.p for module in modules)]
@@ -178,9 +178,13 @@ class ModelSource:
         }:
             config = self._read_config(changes)
         # In the config, because some models, such as OPT, have dropout but no Dropout module.
-        if (rate := self.settings.dropout if dropout else 0.0) is not None:
+        if (rate := self._rate(dropout)) is not None:
             config.get_text_config().update(dict.fromkeys(_dropouts(config), rate))
         return config
+
+    def _rate(self, dropout: bool) -> float | None:
+        """None leaves the model its own."""
+        return self.settings.dropout if dropout else 0.0
 
     def _read_config(self, changes: dict[str, Any]) -> PreTrainedConfig:
         if self.settings.name:
@@ -233,6 +237,7 @@ class ModelSource:
             output_loading_info=True,
             ignore_mismatched_sizes=True,
             weights_only=True,
+            use_kernels=False,  # They are code from the hub, and would replace layers after the proof.
             **self._hub_options(self.name),
         )
         return model, sorted([*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])])
@@ -262,8 +267,7 @@ class ModelSource:
             if isinstance(error, OSError) and not os.path.isdir(name):
                 raise InputError(
                     f"`{self.key}`: {name} is not a folder, and the hub did not give it. Check the name, "
-                    f"your network "
-                    f"and, for a private model, `hf auth login`. ({first_line(error):.200})"
+                    f"your network and, for a private model, `hf auth login`. ({first_line(error):.200})"
                 ) from error
             raise InputError(
                 f"`{self.key}`: cannot load {what}: {' '.join(str(error).split())[:400]}"

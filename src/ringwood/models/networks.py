@@ -1,5 +1,6 @@
 """The root modules. Each maps a forest to a value for each target: objectives see no layers or logits."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property, partial
@@ -12,15 +13,18 @@ from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
 from ringwood.config.schema import LoraConfig
-from ringwood.forest.batch import Branch, Forest, Ids
+from ringwood.forest.batch import Branch, Forest, Ids, sent
 from ringwood.forest.row import Part, Row, whole
 from ringwood.models.distribution import UNCHANGED, Distribution
 from ringwood.models.lora import Adapter
 from ringwood.models.positions import first_position
+from ringwood.models.small import Small
 from ringwood.models.sparing import only_for_targets
 
 # The most logits that exist as temporaries at once.
-LOGITS_IN_A_CHUNK = 2**24
+LOGITS_IN_A_CHUNK = {"cpu": 2**24, "mps": 2**24, "cuda": 2**27}
+# Up to this share of targets, skipping the other rows in the last layer repays its copies.
+SPARING_SHARE = 0.75
 
 
 class Network(nn.Module):
@@ -48,11 +52,18 @@ class Network(nn.Module):
         """How many ranks hold the values of each target, once a ring has collected them."""
         self.autocast = False
         self.recomputes = False
+        self.adds_gradients = False
+        """Whether the backward pass adds into gradients that must already be there."""
         self.lay_out: Callable[[Forest, torch.device], Part] = whole
 
     @property
     def flat(self) -> bool:
         return self.obstacle is None
+
+    @property
+    def is_small(self) -> bool:
+        """One of our own models, which have no attention layers."""
+        return isinstance(self.model, Small)
 
     @property
     def merges(self) -> bool:
@@ -102,9 +113,10 @@ class Network(nn.Module):
 
     def run(self, model: nn.Module, row: Row, **options: Any) -> Any:
         """The model or its base, on a flat row. Only the targets' results are meaningful."""
-        if self.recomputes or 2 * len(row.targets) > len(row.tokens):
+        targets = row.distinct_targets
+        if self.recomputes or targets is None or len(targets) > SPARING_SHARE * len(row.tokens):
             return model(**self._inputs(row), **options)
-        with only_for_targets(self.layers[-1], row) as spared:
+        with only_for_targets(self.layers[-1], row, targets) as spared:
             return model(**self._inputs(spared), **options)
 
     def _inputs(self, row: Row) -> dict[str, Any]:
@@ -171,12 +183,13 @@ class Network(nn.Module):
         def project(hidden: Tensor, labels: Tensor) -> Tensor:
             return judge(head(hidden), labels)
 
-        size = max(LOGITS_IN_A_CHUNK // head.weight.shape[0], 256)
-        chunks = zip(hidden.split(size), labels.split(size), strict=True)
+        size = max(LOGITS_IN_A_CHUNK[self.device.type] // head.weight.shape[0], 512)
+        count = max(math.ceil(len(labels) / size), 1)
+        chunks = zip(hidden.tensor_split(count), labels.tensor_split(count), strict=True)
         return torch.cat([_recomputed(project, *c) if self.recomputes else project(*c) for c in chunks])
 
     def ids(self, values: Any) -> Tensor:
-        return torch.as_tensor(values, dtype=torch.int64, device=self.device)
+        return sent(torch.as_tensor(values, dtype=torch.int64), self.device)
 
 
 class LanguageModel(Network):

@@ -14,7 +14,6 @@ from ringwood.forest.interface import Call, UnsupportedAttention
 from ringwood.forest.row import whole
 from ringwood.models.labellers import Scorer
 from ringwood.models.networks import LanguageModel, Network
-from ringwood.models.small import Small
 from ringwood.randomness import stream
 
 
@@ -34,7 +33,7 @@ def probe(network: Network) -> Forest:
 @torch.no_grad()
 def is_causal(network: Network) -> bool:
     """Whether a token's state is blind to the tokens after it."""
-    if network.model.config.is_encoder_decoder or isinstance(network.model, Small):
+    if network.model.config.is_encoder_decoder or network.is_small:
         return False
     left, right, _ = (network.ids(branch.tokens)[None] for branch in probe(network).branches)
     return _close(*(network.model.base_model(input_ids=tokens)[0][0, :3] for tokens in (left, right)))
@@ -62,7 +61,7 @@ def has_plain_score(network: Scorer) -> bool:
 def prove(network: Network) -> None:
     """Switch the model to our attention if that gives its own results. Otherwise record why not."""
     model, forest = network.model, network.aimed(probe(network))
-    if model.config.is_encoder_decoder or isinstance(model, Small):
+    if model.config.is_encoder_decoder or network.is_small:
         network.obstacle = "it is not a plain stack of attention layers"
         return
     expected = torch.cat([network.own_outputs(branch) for branch in forest.branches])

@@ -13,17 +13,19 @@ from ringwood.forest import packing
 from ringwood.forest.batch import Branch, Forest
 from ringwood.forest.dropout import quicken_dropout
 from ringwood.forest.packing import Group
+from ringwood.models.fusing import fuse_layers
 from ringwood.models.hardware import Hardware
 from ringwood.models.networks import Network
-from ringwood.models.sparing import store_by_columns
+from ringwood.models.products import quicken_products
 from ringwood.parallel.layout import Layout, local
 from ringwood.parallel.mesh import Mesh
 from ringwood.parallel.sharding import Sharded
 
 N = TypeVar("N", bound=Network)
 
-# A CPU's matrix products gain nothing from micro-batches whose activations are larger than this.
-CPU_ACTIVATION_BYTES = 1.5e9
+# A CPU's products are at full speed from this many rows. A small model takes more, up to this many bytes of
+# activations, to spread the cost of its many short calls.
+CPU_TOKENS, CPU_ACTIVATION_BYTES = 512, 0.6e9
 MICRO_TOKENS_RANGE = (128, 16_384)
 
 
@@ -51,6 +53,7 @@ class Runner:
         network.autocast = self.hardware.precision == "bfloat16" or (
             trained and network.model.dtype == torch.bfloat16
         )
+        fuse_layers(network)
         if layout.shards is None:
             network.to(network.device)
         else:
@@ -59,8 +62,9 @@ class Runner:
             self.sharded[network] = Sharded(network, layers, layout.shards, offload=layout.offload)
         if network.device.type == "cpu":
             quicken_dropout(network)
-            if not trained and layout.shards is None:
-                store_by_columns(network.layers)
+            if layout.shards is None and not network.autocast:
+                quicken_products(network)
+                network.adds_gradients = True
         if trained and self.config.train.recompute:
             network.recompute_layers()
         if layout.ring and network.flat:
@@ -127,12 +131,12 @@ class Runner:
             for weight in network.parameters()
         )
         budget = (self.hardware.memory - fixed * (not self.layout.offload)) / 2
-        if self.hardware.device.type == "cpu":
-            # Under LoRA no large gradient is added to after each micro-batch, so small ones cost little.
-            budget = min(budget, CPU_ACTIVATION_BYTES / (2 if self.config.model.lora else 1))
         recompute = self.config.train.recompute
-        tokens = budget / max(
-            network.bytes_per_token(recompute=recompute) for network in self.networks.values()
-        )
+        each = max(network.bytes_per_token(recompute=recompute) for network in self.networks.values())
+        tokens = budget / each
+        if self.hardware.device.type == "cpu":
+            # Each micro-batch reads a shared prompt again, so a prompt's many answers get room to meet.
+            enough = CPU_TOKENS * (2 if self.config.rollout.samples > 1 else 1)
+            tokens = min(tokens, max(enough, CPU_ACTIVATION_BYTES / each))
         fewest, most = MICRO_TOKENS_RANGE
         return max(fewest, min(most, int(tokens) // 64 * 64))

@@ -1,4 +1,4 @@
-"""Two savings that need no change to a model's code."""
+"""Sparing the last layer the rows whose results nothing reads."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,12 +12,12 @@ from ringwood.forest.row import Row
 
 
 @contextmanager
-def only_for_targets(last_layer: nn.Module, row: Row) -> Iterator[Row]:
+def only_for_targets(last_layer: nn.Module, row: Row, targets: Tensor) -> Iterator[Row]:
     """After the last attention, no token affects another.
 
     So the products that follow it skip all but the targets.
     """
-    parts, length, targets = list(last_layer.modules()), len(row.tokens), row.targets.unique()
+    parts, length = list(last_layer.modules()), len(row.tokens)
 
     def narrow(linear: nn.Module, inputs: tuple[Tensor]) -> Tensor | None:
         is_the_row.append(inputs[0].shape[:-1] == (1, length))
@@ -38,12 +38,3 @@ def only_for_targets(last_layer: nn.Module, row: Row) -> Iterator[Row]:
     is_the_row: list[bool] = []
     with ExitStack() as hooks:
         yield replace(row, attend=attend)
-
-
-def store_by_columns(layers: list[nn.Module]) -> None:
-    """A CPU multiplies by such a matrix a fifth faster.
-
-    Its backward pass is slower by as much, so this suits frozen ones.
-    """
-    for linear in (part for layer in layers for part in layer.modules() if type(part) is nn.Linear):
-        linear.weight.data = linear.weight.data.T.contiguous().T

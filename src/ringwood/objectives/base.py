@@ -21,7 +21,7 @@ from ringwood.data.dataset import Dataset
 from ringwood.data.examples import Example, Examples
 from ringwood.data.files import Source
 from ringwood.errors import InputError
-from ringwood.forest.batch import Branch
+from ringwood.forest.batch import Branch, sent
 from ringwood.models.loading import ModelSource
 from ringwood.models.networks import Network
 from ringwood.models.runner import Runner
@@ -34,7 +34,10 @@ Metrics = dict[str, float]
 
 @dataclass(frozen=True)
 class Item:
-    """Branches that stay in one micro-batch, and the tensors that the loss needs with them."""
+    """Branches that stay in one micro-batch, and the tensors that the loss needs with them.
+
+    Tensors of whole numbers say how to cut the others up, and stay on the CPU.
+    """
 
     branches: Sequence[Branch]
     inputs: Mapping[str, Tensor] = field(default_factory=dict)
@@ -53,6 +56,8 @@ class Term:
     """Keywords for the network."""
     counts: Mapping[str, int] = field(default_factory=dict)
     """For the figures that are means over something else than the loss is."""
+    then: Callable[[list[Tensor]], Metrics] | None = None
+    """Is given the network's values for each item, before any later term runs. It may return figures."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +77,11 @@ class Trained:
 
 def count_targets(items: Sequence[Item]) -> int:
     return sum(len(branch.rows) for item in items for branch in item.branches)
+
+
+def joined_inputs(items: Sequence[Item], device: torch.device) -> dict[str, Tensor]:
+    joined = {name: torch.cat([item.inputs[name] for item in items]) for name in items[0].inputs}
+    return {name: each if each.dtype == torch.int64 else sent(each, device) for name, each in joined.items()}
 
 
 class Objective(ABC):
@@ -113,6 +123,9 @@ class Objective(ABC):
     def state(self) -> dict[str, Any]:
         """Tensors for a checkpoint to hold, besides weights and optimizers."""
         return {}
+
+    def forget(self) -> None:  # noqa: B027 (most have nothing to forget)
+        """Drop whatever steps and evaluations have left."""
 
     def model_source(self) -> ModelSource:
         config = self.config

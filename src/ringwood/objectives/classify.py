@@ -3,12 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
-from ringwood import measures
 from ringwood.data import labels
 from ringwood.data.examples import Examples
 from ringwood.data.labelled import Classes, Labelled, LabelledReader, SeveralClasses, Stored
@@ -17,6 +16,9 @@ from ringwood.models.labelling import branch
 from ringwood.objectives import losses
 from ringwood.objectives.base import Item, Term
 from ringwood.objectives.labelling import LabellingObjective
+
+if TYPE_CHECKING:
+    from ringwood.measures import Measures
 
 
 class Classify(LabellingObjective):
@@ -33,9 +35,9 @@ class Classify(LabellingObjective):
         return None if self.config.classify.kind == "regression" else super().strata(examples)
 
     def survey(self) -> dict[str, Any]:
-        kind, records = self.config.classify.kind, list(self.census.firsts.values())
-        if kind == "regression":
-            return {"kind": kind, "labels": ["score"], "target_scale": self.census.target_scale}
+        records = list(self.census.firsts.values())
+        if self.census.is_regression:
+            return {"kind": "regression", "labels": ["score"], "target_scale": self.census.target_scale}
         kind = labels.kind_of_labels(records, self.config.classify)
         for record in records:
             labels.truth(record, kind, self.config.classify.separator)  # It refuses a label of another kind.
@@ -82,7 +84,9 @@ class Classify(LabellingObjective):
         }[own.kind]
         return Term("classify", self.model, items, loss, len(items))
 
-    def measure(self, truths: list[dict[str, Any]], predictions: list[dict[str, Any]]) -> measures.Measures:
+    def measure(self, truths: list[dict[str, Any]], predictions: list[dict[str, Any]]) -> "Measures":
+        from ringwood import measures  # scikit-learn is slow to import.
+
         true, found = ([each["prediction"] for each in side] for side in (truths, predictions))
         if self.labelling.kind == "regression":
             return measures.regression(true, found)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from transformers import PreTrainedTokenizerBase
@@ -20,12 +20,14 @@ from ringwood.data.examples import Example, Examples
 from ringwood.data.files import Source
 from ringwood.data.labelled import Labelled, LabelledReader, Stored, records_of
 from ringwood.errors import InputError
-from ringwood.measures import Measures
 from ringwood.models import labelling as labelled_models
 from ringwood.models.labellers import Labeller
 from ringwood.models.loading import ModelSource
-from ringwood.objectives.base import Objective, Plan, Term
+from ringwood.objectives.base import Objective, Plan, Term, joined_inputs
 from ringwood.portable import Labelling, Text
+
+if TYPE_CHECKING:
+    from ringwood.measures import Measures
 
 # Small data sets get more epochs by default, to reach this many steps.
 FEWEST_STEPS, MOST_EPOCHS = 300, 30
@@ -57,7 +59,7 @@ class LabellingObjective(Objective):
         """What a perfect prediction would be."""
 
     @abstractmethod
-    def measure(self, truths: list[dict[str, Any]], predictions: list[dict[str, Any]]) -> Measures: ...
+    def measure(self, truths: list[dict[str, Any]], predictions: list[dict[str, Any]]) -> "Measures": ...
 
     def model_source(self) -> ModelSource:
         source = super().model_source()
@@ -137,9 +139,7 @@ class LabellingObjective(Objective):
         batch = list(map(Stored.of, examples))
         term, labelling = self.term(batch), self.current_labelling()
         values = self.runner.infer(self.model, [item.branches[0] for item in term.items])
-        inputs = {
-            name: torch.cat([item.inputs[name] for item in term.items]) for name in term.items[0].inputs
-        }
+        inputs = joined_inputs(term.items, torch.device("cpu"))
         loss = float(term.loss(torch.cat(values), **inputs)["loss"]) / term.count
         if not math.isfinite(loss):
             return Plan([], {"loss": loss})

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ringwood.forest.batch import sent
 from ringwood.objectives.base import Sums
 
 
@@ -34,7 +35,7 @@ def one_class(
     logits: Tensor, targets: Tensor, weights: Tensor, class_weights: Tensor, smoothing: float
 ) -> Sums:
     """`targets` are one-hot. A class's weight is the weight of its records."""
-    weights = weights * (targets @ class_weights.to(targets))
+    weights = weights * (targets @ sent(class_weights.to(targets.dtype), targets.device))
     losses = F.cross_entropy(logits, targets, label_smoothing=smoothing, reduction="none")
     return {
         "loss": (weights * losses).sum(),
@@ -44,9 +45,8 @@ def one_class(
 
 def several_classes(logits: Tensor, targets: Tensor, weights: Tensor, class_weights: Tensor) -> Sums:
     """Summed over the classes. A class's weight is that of the records that have it."""
-    losses = F.binary_cross_entropy_with_logits(
-        logits, targets, pos_weight=class_weights.to(targets), reduction="none"
-    )
+    class_weights = sent(class_weights.to(targets.dtype), targets.device)
+    losses = F.binary_cross_entropy_with_logits(logits, targets, pos_weight=class_weights, reduction="none")
     return {"loss": weights @ losses.sum(1)}
 
 
@@ -91,7 +91,10 @@ def preference(
         each = -(1 - smoothing) * F.logsigmoid(logits) - smoothing * F.logsigmoid(-logits)
     loss = weights @ each
     if kind == "orpo":
-        loss = beta * loss - nll_weight * _sums(log_probs, lengths)[sizes.cumsum(0) - sizes].sum()
+        loss = (
+            beta * loss
+            - nll_weight * _sums(log_probs, lengths)[sent(sizes.cumsum(0) - sizes, loss.device)].sum()
+        )
     return {"loss": loss} | _preferred(beta * margins, weights)
 
 
@@ -130,7 +133,7 @@ def group_policy(
     """With `whole`, as in RLOO, an answer is one action, and has one ratio."""
     log_ratio = log_probs - old_log_probs
     if whole:
-        log_ratio = _sums(log_ratio, lengths).repeat_interleave(lengths)
+        log_ratio = _sums(log_ratio, lengths)[sent(torch.repeat_interleave(lengths), log_ratio.device)]
     each, figures = _clipped(log_ratio, advantages, low, high)
     if kl_coef:
         each = each + kl_coef * ((reference - log_probs).exp() - (reference - log_probs) - 1)
@@ -152,12 +155,21 @@ def clipped_value(scores: Tensor, old_values: Tensor, returns: Tensor, clip: flo
     return {"loss": torch.maximum(plain, clipped).sum() / 2, "value_clip_fraction": (clipped > plain).sum()}
 
 
+def first_value(scores: Tensor, rewards: Tensor, lengths: Tensor, *, gamma: float, lam: float) -> Sums:
+    """The same for a critic that has not yet moved, whose own values are therefore the old ones."""
+    old = scores.detach()[:, 0]
+    answers = zip(rewards.split(lengths.tolist()), old.split(lengths.tolist()), strict=True)
+    returns = old + torch.cat([generalized_advantages(*answer, gamma, lam) for answer in answers])
+    return clipped_value(scores, old, returns, clip=0.0)
+
+
 def generalized_advantages(rewards: Tensor, values: Tensor, gamma: float, lam: float) -> Tensor:
     """GAE over one answer, after whose last token nothing more is earned."""
-    deltas = (rewards + gamma * F.pad(values[1:], (0, 1)) - values).tolist()
-    for index in reversed(range(len(deltas) - 1)):
-        deltas[index] += gamma * lam * deltas[index + 1]
-    return values.new_tensor(deltas)
+    advantages = rewards + gamma * F.pad(values[1:], (0, 1)) - values
+    for reach in (2**power for power in range((len(values) - 1).bit_length())):
+        # Each sum so far covers `reach` tokens, and takes in the one that follows it.
+        advantages = advantages + (gamma * lam) ** reach * F.pad(advantages[reach:], (0, reach))
+    return advantages
 
 
 def whitened(values: Tensor) -> Tensor:
@@ -184,7 +196,9 @@ def _margins(scores: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
     """
     record = torch.repeat_interleave(sizes)
     better, worse = torch.nonzero((record[:, None] == record).triu(1), as_tuple=True)
-    return scores[better] - scores[worse], 2 / (sizes * (sizes - 1)).to(scores.dtype)[record[better]]
+    weights = 2 / (sizes * (sizes - 1)).to(scores.dtype)[record[better]]
+    better, worse, weights = (sent(each, scores.device) for each in (better, worse, weights))
+    return scores[better] - scores[worse], weights
 
 
 def _preferred(margins: Tensor, weights: Tensor) -> Sums:

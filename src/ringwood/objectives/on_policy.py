@@ -39,4 +39,4 @@ class OnPolicy(ChatObjective):
     def minibatches(self, step: int, answers: int, passes: int, count: int) -> Iterator[list[int]]:
         for index in range(passes):
             order = stream("minibatches", self.config.seed, step, index).permutation(answers)
-            yield from (part.tolist() for part in np.array_split(order, max(min(count, answers), 1)))
+            yield from (sorted(part.tolist()) for part in np.array_split(order, max(min(count, answers), 1)))

@@ -1,30 +1,59 @@
 """PPO: sample answers, reward them, estimate advantages with a critic, and take clipped steps."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import torch
 from torch import Tensor
 
 from ringwood.config.schema import ModelConfig
+from ringwood.config.tasks import PPOConfig
 from ringwood.data.examples import Example
 from ringwood.errors import InputError
 from ringwood.models.labellers import Scorer
 from ringwood.models.loading import ModelSource
 from ringwood.objectives import losses
-from ringwood.objectives.base import Item, Plan, Term, count_targets
+from ringwood.objectives.base import Item, Metrics, Plan, Term, count_targets
 from ringwood.objectives.on_policy import OnPolicy
 from ringwood.rollout.episodes import Episodes
 
 
-@dataclass(frozen=True)
 class Experience:
-    """A rollout, with what the two losses need for each token of each answer."""
+    """A rollout, with what the two losses need for each token of each answer.
 
-    for_policy: list[Item]
-    for_critic: list[Item]
-    metrics: dict[str, float]
+    Values, and all that follows from them, are blank until `learn` fills them in.
+    """
+
+    def __init__(self, episodes: Episodes, settings: PPOConfig) -> None:
+        self.episodes = episodes
+        self.settings = settings
+        self.rewards = [-settings.kl_coef * kl for kl in episodes.kl]
+        for rewards, score, finished in zip(self.rewards, episodes.scores, episodes.finished, strict=True):
+            rewards[-1] += score if finished else score - settings.unfinished_penalty
+        self.lengths = torch.tensor(list(map(len, self.rewards)))
+        self.table = self.rewards[0].new_full((3, int(self.lengths.sum())), torch.nan)
+        self.values, self.returns, self.advantages = (row.split(self.lengths.tolist()) for row in self.table)
+
+    def items(self, answers: list[int], **inputs: Sequence[Tensor]) -> list[Item]:
+        return [
+            Item([self.episodes.branches[index]], {name: each[index] for name, each in inputs.items()})
+            for index in answers
+        ]
+
+    def note(self, answers: list[int], scores: list[Tensor]) -> None:
+        for index, own in zip(answers, scores, strict=True):
+            self.values[index].copy_(own[:, 0])
+
+    def learn(self, answers: list[int], scores: list[Tensor]) -> Metrics:
+        """From the critic's scores for the last answers that lacked them."""
+        self.note(answers, scores)
+        settings, (values, returns, advantages) = self.settings, self.table
+        for own, rewards, estimates in zip(self.advantages, self.rewards, self.values, strict=True):
+            own.copy_(losses.generalized_advantages(rewards, estimates, settings.gamma, settings.lam))
+        returns.copy_(advantages + values)
+        if settings.whiten:
+            advantages.copy_(losses.whitened(advantages))
+        return {"explained_variance": _explained_variance(values, returns)}
 
 
 class PPO(OnPolicy):
@@ -38,54 +67,34 @@ class PPO(OnPolicy):
     def prepare(self, step: int, examples: Sequence[Example]) -> Plan:
         settings = self.config.ppo
         episodes = self.rollouts.run(examples, step)
-        experience = self._experience(episodes)
-        minibatches = self.minibatches(step, len(episodes.branches), settings.passes, settings.minibatches)
-        return Plan(
-            [self._update(experience, each) for each in minibatches], episodes.metrics | experience.metrics
-        )
-
-    def _experience(self, episodes: Episodes) -> Experience:
-        settings = self.config.ppo
-        values = [scores[:, 0] for scores in self.runner.infer(self.critic, episodes.branches)]
-        advantages = []
-        for kl, score, finished, value in zip(
-            episodes.kl, episodes.scores, episodes.finished, values, strict=True
-        ):
-            rewards = -settings.kl_coef * kl
-            rewards[-1] += score if finished else score - settings.unfinished_penalty
-            advantages.append(losses.generalized_advantages(rewards, value, settings.gamma, settings.lam))
-        returns = [advantage + value for advantage, value in zip(advantages, values, strict=True)]
-        metrics = {"explained_variance": _explained_variance(torch.cat(values), torch.cat(returns))}
-        if settings.whiten:
-            advantages = list(losses.whitened(torch.cat(advantages)).split([len(value) for value in values]))
-
-        def items(**inputs: Sequence[Tensor]) -> list[Item]:
-            return [
-                Item([branch], {name: tensors[index] for name, tensors in inputs.items()})
-                for index, branch in enumerate(episodes.branches)
-            ]
-
-        for_policy = items(old_log_probs=episodes.log_probs, advantages=advantages)
-        return Experience(for_policy, items(old_values=values, returns=returns), metrics)
-
-    def _update(self, experience: Experience, minibatch: list[int]) -> list[Term]:
-        settings = self.config.ppo
-        for_policy = [experience.for_policy[index] for index in minibatch]
-        for_critic = [experience.for_critic[index] for index in minibatch]
-        tokens = count_targets(for_policy)
-        policy_loss = partial(losses.clipped_policy, clip=settings.clip)
-        value_loss = partial(losses.clipped_value, clip=settings.value_clip)
-        return [
-            Term(
-                "policy",
-                self.model,
-                for_policy,
-                policy_loss,
-                tokens,
-                options={"distribution": self.rollouts.distribution},
-            ),
-            Term("value", self.critic, for_critic, value_loss, tokens),
+        experience, count = Experience(episodes, settings), len(episodes.branches)
+        first, *later = self.minibatches(step, count, settings.passes, settings.minibatches)
+        # The critic's first update gives the old values of its own answers. Only the rest need a pass.
+        rest = sorted(set(range(count)).difference(first))
+        experience.note(rest, self.runner.infer(self.critic, [episodes.branches[index] for index in rest]))
+        updates = [[self._first_value_term(experience, first), self._policy_term(experience, first)]]
+        updates += [
+            [self._value_term(experience, each), self._policy_term(experience, each)] for each in later
         ]
+        return Plan(updates, episodes.metrics)
+
+    def _policy_term(self, experience: Experience, answers: list[int]) -> Term:
+        old = experience.episodes.log_probs
+        items = experience.items(answers, old_log_probs=old, advantages=experience.advantages)
+        loss = partial(losses.clipped_policy, clip=self.config.ppo.clip)
+        options = {"distribution": self.rollouts.distribution}
+        return Term("policy", self.model, items, loss, count_targets(items), options=options)
+
+    def _value_term(self, experience: Experience, answers: list[int]) -> Term:
+        items = experience.items(answers, old_values=experience.values, returns=experience.returns)
+        loss = partial(losses.clipped_value, clip=self.config.ppo.value_clip)
+        return Term("value", self.critic, items, loss, count_targets(items))
+
+    def _first_value_term(self, experience: Experience, answers: list[int]) -> Term:
+        items = experience.items(answers, rewards=experience.rewards, lengths=experience.lengths.split(1))
+        loss = partial(losses.first_value, gamma=self.config.ppo.gamma, lam=self.config.ppo.lam)
+        then = partial(experience.learn, answers)
+        return Term("value", self.critic, items, loss, count_targets(items), then=then)
 
     def _load_critic(self) -> Scorer:
         """From `ppo.critic`; else a reward model that reads the policy's tokens; else the policy."""

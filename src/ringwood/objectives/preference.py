@@ -16,6 +16,9 @@ from ringwood.objectives.chat import ChatObjective
 class Preference(ChatObjective):
     def load_reference(self, reference: Reference | None) -> None:
         self.reference = reference
+        self.forget()
+
+    def forget(self) -> None:
         self.known = {
             part: _unknown(examples) for part in ("train", "eval") if (examples := self.data.part(part))
         }

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from statistics import fmean
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
-from ringwood import measures
 from ringwood.data import labels
 from ringwood.data.labelled import Labelled, Stored, Tags
 from ringwood.errors import InputError
@@ -20,6 +19,9 @@ from ringwood.objectives.base import Item, Term
 from ringwood.objectives.labelling import LabellingObjective
 from ringwood.parallel.layout import whole
 from ringwood.portable import Labelling
+
+if TYPE_CHECKING:
+    from ringwood.measures import Measures
 
 
 class Tag(LabellingObjective):
@@ -60,7 +62,9 @@ class Tag(LabellingObjective):
             len(batch),
         )
 
-    def measure(self, truths: list[dict[str, Any]], predictions: list[dict[str, Any]]) -> measures.Measures:
+    def measure(self, truths: list[dict[str, Any]], predictions: list[dict[str, Any]]) -> "Measures":
+        from ringwood import measures  # scikit-learn is slow to import.
+
         true, found = ([each["prediction"] for each in side] for side in (truths, predictions))
         slots = measures.tagging(true, found)
         frames = fmean(

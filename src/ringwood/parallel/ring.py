@@ -7,9 +7,9 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ringwood.forest.batch import Forest
+from ringwood.forest.batch import Forest, sent
+from ringwood.forest.kernels import Attention
 from ringwood.forest.row import Part, Row
-from ringwood.forest.tiles import TiledAttention
 
 
 class Ring:
@@ -26,11 +26,11 @@ class Ring:
             forest,
             slice(self.rank, None, self.size),
             forest.rows[own] // self.size,
-            TiledAttention(forest, device, self),
+            Attention(forest, device, self),
             device,
         )
         return Part(
-            row, forest.labels[own].to(device), partial(self._collect, own.to(device), len(forest.rows))
+            row, sent(forest.labels[own], device), partial(self._collect, sent(own, device), len(forest.rows))
         )
 
     def pass_on(self, tensor: Tensor) -> Callable[[], Tensor]:

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from ringwood.errors import Diverged
 from ringwood.forest import packing
-from ringwood.forest.batch import Ids
+from ringwood.forest.batch import Ids, sent
 from ringwood.models.decoding import BatchedDecoding, Decoding, SeparateDecoding
 from ringwood.models.distribution import Distribution
 from ringwood.models.networks import LanguageModel
@@ -63,7 +63,7 @@ class Batch:
         self.running: dict[int, Request] = {}
         self.rows = count()
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def step(self) -> list[Request]:
         """Add a token to each request that is under way, and return those.
 
@@ -132,7 +132,7 @@ def draw(probs: Tensor, streams: Sequence[np.random.Generator]) -> Tensor:
     side = math.isqrt(vocabulary - 1) + 1
     blocks = F.pad(probs, (0, side * side - vocabulary)).view(rows, side, side)
     noise = torch.from_numpy(np.stack([stream.gumbel(size=(2, side)) for stream in streams]))
-    noise = noise.to(probs.dtype).to(probs.device)
+    noise = sent(noise.to(probs.dtype), probs.device)
     block = (blocks.sum(-1).log() + noise[:, 0]).argmax(-1)
     offset = (blocks[torch.arange(rows, device=probs.device), block].log() + noise[:, 1]).argmax(-1)
     return block * side + offset

@@ -38,7 +38,9 @@ class StageCheck:
         return "\n  ".join([f"{self.name}:", *self.findings, totals])
 
 
-def check_stage(name: str, config: Config, mesh: Mesh, stand_in: Path, *, timed: bool) -> StageCheck:
+def check_stage(
+    name: str, config: Config, mesh: Mesh, stand_in: Path, *, timed: bool
+) -> tuple[StageCheck, Trainer]:
     """The model is saved, untrained, at `stand_in`, for later stages to be tried on."""
     seconds = None
     require_trackers(config)
@@ -63,7 +65,7 @@ def check_stage(name: str, config: Config, mesh: Mesh, stand_in: Path, *, timed:
             ) from None
         raise
     peak = max(mesh.gather(trainer.runner.hardware.peak_memory()))
-    return StageCheck(name, trainer.steps, peak, seconds, findings(trainer, with_shares=timed))
+    return StageCheck(name, trainer.steps, peak, seconds, findings(trainer, with_shares=timed)), trainer
 
 
 def _require_disk_space(trainer: Trainer, stand_in: Path) -> None:

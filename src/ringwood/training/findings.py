@@ -9,7 +9,6 @@ import torch
 from ringwood.console import printable
 from ringwood.data.dataset import Dataset
 from ringwood.data.examples import Example
-from ringwood.models.small import Small
 from ringwood.objectives.base import marked
 from ringwood.objectives.on_policy import OnPolicy
 from ringwood.training.trainer import Trainer
@@ -29,7 +28,7 @@ def findings(trainer: Trainer, *, with_shares: bool) -> list[str]:
     lines += [
         f"{name} runs one whole sequence at a time, which is slower: {network.obstacle}"
         for name, network in runner.networks.items()
-        if network.obstacle and not isinstance(network.model, Small)
+        if network.obstacle and not network.is_small
     ]
     lines += _describe(objective.data, objective.show) + objective.findings()
     if trainer.ptx:

@@ -21,11 +21,13 @@ from ringwood.training.trainer import Trainer
 
 
 class Loop:
-    def __init__(self, name: str, config: Config, mesh: Mesh) -> None:
+    def __init__(self, name: str, trainer: Trainer) -> None:
         self.name = name
-        self.config = config
-        self.mesh = mesh
-        self.trainer = Trainer(config, mesh)
+        self.trainer = trainer
+        self.config = config = trainer.config
+        self.mesh = mesh = trainer.mesh
+        self.tables: dict[int, dict[str, Any]] = {}
+        """Those of the best evaluation so far or, if none is chosen, of the latest; by its step."""
         self.folder = RunFolder(config)
         self.logbook = Logbook(self.folder, name, self.trainer.steps)
         self.checkpoints = Checkpoints(self.folder.path, mesh)
@@ -71,7 +73,9 @@ class Loop:
         tested = trainer.evaluate("test")
         if tested.metrics:
             say(f"{self.name}  {figures(tested.metrics, 'test/')}")
-        tables = tested.tables or (trainer.evaluate().tables if trainer.objective.selects_by else {})
+        tables = tested.tables or self.tables.get(best or self.saved_step, {})
+        if not tables and trainer.objective.selects_by:  # That evaluation came before a resume.
+            tables = trainer.evaluate().tables
         trainer.save_model(model)
         if runtime := self.config.export:
             self.mesh.once(lambda: export_model(model, runtime, self.folder.path / runtime))
@@ -95,6 +99,8 @@ class Loop:
             evaluation = self.trainer.evaluate()
             line, samples = line | _defined(evaluation.metrics), evaluation.samples
             self.selection.consider(line)
+            if self.selection.best_step in (step, None):
+                self.tables = {step: evaluation.tables}
         if len(line) > 1:
             self.mesh.once(lambda: self.logbook.log(line, samples))
             progress.show(line)

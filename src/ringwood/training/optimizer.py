@@ -45,6 +45,8 @@ class Optimizer:
                 "exp_avg": torch.zeros_like(weight),
                 "exp_avg_sq": torch.zeros_like(weight),
             }
+        if network.adds_gradients:
+            self.gradients()
 
     def gradients(self) -> list[Tensor]:
         """Zeros for a weight that no token reached, such as an idle expert's, so that all ranks agree."""
@@ -69,7 +71,13 @@ class Optimizer:
         for group in self.adamw.param_groups:
             group["lr"] = self.lr * lr_factor * group["pace"]
         self.adamw.step()
-        self.adamw.zero_grad()
+        self.adamw.zero_grad(set_to_none=not self.network.adds_gradients)
+
+    def forget(self) -> None:
+        """As if no step had been taken."""
+        for state in self.adamw.state.values():
+            for tensor in state.values():
+                tensor.zero_()
 
     def state(self) -> dict[str, dict[str, Tensor]]:
         """The live tensors, by the weight's name: what a checkpoint saves, and loads into."""

@@ -20,14 +20,14 @@ from ringwood.training.findings import summary
 from ringwood.training.folder import RunFolder
 from ringwood.training.identity import differences, identity
 from ringwood.training.loop import Loop, resumable_step
-from ringwood.training.trainer import read_data
+from ringwood.training.trainer import Trainer, read_data
 
 Stages = dict[str, Config]
 
 
 def check(stages: Stages, mesh: Mesh) -> list[StageCheck]:
     with _holding(stages, mesh):
-        return list(_check_all(stages, mesh, timed=True))
+        return list(_check_all(stages, mesh, {}, timed=True))
 
 
 def prepare(stages: Stages, mesh: Mesh) -> list[str]:
@@ -50,8 +50,8 @@ def train(stages: Stages, mesh: Mesh, *, restart: bool) -> dict[str, dict[str, f
     with _holding(stages, mesh):
         names = list(stages) if restart else mesh.once(lambda: _unfinished(stages))
         pending = {name: stages[name] for name in names}
-        checks = []
-        for found in _check_all(pending, mesh, timed=False):
+        checks, ready = [], dict[str, Trainer]()
+        for found in _check_all(pending, mesh, ready, timed=False):
             say(str(found))
             checks.append(found)
         for config, found in zip(pending.values(), checks, strict=True):
@@ -64,7 +64,7 @@ def train(stages: Stages, mesh: Mesh, *, restart: bool) -> dict[str, dict[str, f
         for name, config in pending.items():
             if signal := stop.on_any_rank():
                 raise RunError(f"Stopped on {signal.name}, before stage {name}. The same command resumes.")
-            _train_stage(Loop(name, config, mesh), stop)
+            _train_stage(Loop(name, ready.pop(name) if name in ready else Trainer(config, mesh)), stop)
             gc.collect()
         return mesh.once(lambda: {name: RunFolder(config).last_metrics() for name, config in stages.items()})
 
@@ -112,21 +112,29 @@ def _unfinished(stages: Stages) -> list[str]:
     return unfinished
 
 
-def _check_all(stages: Stages, mesh: Mesh, *, timed: bool) -> Iterator[StageCheck]:
-    """A stage that needs an earlier one's model is tried on that stage's untrained model."""
+def _check_all(stages: Stages, mesh: Mesh, ready: dict[str, Trainer], *, timed: bool) -> Iterator[StageCheck]:
+    """A stage that needs an earlier one's model is tried on that stage's untrained model.
+
+    A lone stage's trainer is left in `ready`. Several would not fit in memory together.
+    """
     scratch = {name: Path(config.output, ".check") for name, config in stages.items()}
     stand_ins = {model_folder(config): str(scratch[name] / "model") for name, config in stages.items()}
     try:
         for name, config in stages.items():
             trial = map_models(config, lambda model: stand_ins.get(model, model))
             try:
-                yield check_stage(name, trial, mesh, scratch[name] / "model", timed=timed)
+                found, ready[name] = check_stage(name, trial, mesh, scratch[name] / "model", timed=timed)
             except InputError as error:
                 message = str(error).replace("/.check/model", "/model")
                 raise InputError(
                     f"stage {name}: {message}" if len(stages) > 1 else message
                 ) from error.__cause__
-            gc.collect()
+            if len(stages) == 1 and trial == config:
+                ready[name].forget()
+            else:
+                del ready[name]
+                gc.collect()
+            yield found
     finally:
         for folder in scratch.values() if mesh.is_first else ():
             shutil.rmtree(folder, ignore_errors=True)

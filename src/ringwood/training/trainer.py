@@ -9,6 +9,7 @@ from statistics import fmean
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from ringwood.config.schema import Config
 from ringwood.data.examples import Example
@@ -18,7 +19,7 @@ from ringwood.models import proof
 from ringwood.models.runner import Runner
 from ringwood.models.saving import save_model
 from ringwood.objectives import OBJECTIVES
-from ringwood.objectives.base import Metrics, Objective, Plan, Term
+from ringwood.objectives.base import Metrics, Objective, Plan, Term, count_targets, joined_inputs
 from ringwood.objectives.chat import ChatObjective
 from ringwood.objectives.ptx import Ptx
 from ringwood.parallel.mesh import Mesh
@@ -68,8 +69,11 @@ class Trainer:
 
     def update(self, terms: Sequence[Term], lr_factor: float) -> Metrics:
         metrics: Metrics = {"loss": 0.0}
-        for name, optimizer in self.optimizers.items():
-            for term in (term for term in terms if term.network is optimizer.network):
+        names = {optimizer.network: name for name, optimizer in self.optimizers.items()}
+        for network in dict.fromkeys(term.network for term in terms):
+            name = names[network]
+            optimizer = self.optimizers[name]
+            for term in (term for term in terms if term.network is network):
                 means = self._run(term, training=True)
                 loss = means.pop("loss")
                 metrics["loss"] += term.weight * loss
@@ -102,6 +106,12 @@ class Trainer:
             if not torch.cat(self.runner.infer(optimizer.network, branches)).isfinite().all():
                 raise Diverged("the model's outputs are not finite")
 
+    def forget(self) -> None:
+        """After updates at a rate of zero, be as new."""
+        self.objective.forget()
+        for optimizer in self.optimizers.values():
+            optimizer.forget()
+
     def state(self) -> dict[str, Any]:
         return {
             name: optimizer.state() for name, optimizer in self.optimizers.items()
@@ -119,28 +129,31 @@ class Trainer:
         """The term's means. In training, its share of the gradient is added too."""
         network = term.network.train(training)
         totals: dict[str, Any] = defaultdict(float)
+        found: dict[int, Tensor] = {}
         for indices, forest in self.runner.micro_batches(network, [item.branches for item in term.items]):
-            values = network(forest, **term.options)
-            if not indices:
+            values, items = network(forest, **term.options), [term.items[index] for index in indices]
+            if not items:
                 if training:
                     (values.sum() * 0).backward()
                 continue
-            inputs = {
-                name: torch.cat([term.items[index].inputs[name] for index in indices]).to(network.device)
-                for name in term.items[0].inputs
-            }
-            sums = term.loss(values, **inputs)
+            sums = term.loss(values, **joined_inputs(items, network.device))
             if training:
                 (sums["loss"] * (term.weight / term.count)).backward()
             for name, value in sums.items():
                 totals[name] += value.detach()
+            if term.then:
+                parts = values.detach().split([count_targets([item]) for item in items])
+                found.update(zip(indices, parts, strict=True))
         own = {name: float(total) for name, total in totals.items()}
         # The ranks of a ring all hold the same sums.
-        parts = self.mesh.gather(own)[:: self.runner.ring_size(network)]
-        return {"loss": 0.0} | {  # A term may have no items.
-            name: sum(part.get(name, 0) for part in parts) / term.counts.get(name, term.count)
-            for name in parts[0]
+        ranks = self.mesh.gather(own)[:: self.runner.ring_size(network)]
+        means = {"loss": 0.0} | {  # A term may have no items.
+            name: sum(each.get(name, 0) for each in ranks) / term.counts.get(name, term.count)
+            for name in ranks[0]
         }
+        if term.then:
+            means |= term.then(self.mesh.merge({i: part.to("cpu", copy=True) for i, part in found.items()}))
+        return means
 
 
 def _means(updates: Iterable[Metrics]) -> Metrics:

@@ -1,0 +1,62 @@
+"""The benchmark on a GPU, with no network: a random model of a billion weights, and made-up records.
+
+The peer is TRL if it is installed, and otherwise transformers' Trainer, for `sft` alone.
+"""
+
+import argparse
+import random
+import tempfile
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+
+import run
+from workloads import WORKLOADS, Peer
+
+WORDS = 32_000
+# Records a step, and the peer's micro-batch.
+SIZES = {"sft": (64, 8), "reward": (32, 4), "dpo": (32, 4), "grpo": (8, 16), "ppo": (32, 8)}
+
+
+def records(task: str, count: int, longest: int) -> list[dict]:
+    rng = random.Random(0)
+
+    def turn(role: str) -> list[dict]:
+        length = min(int(rng.lognormvariate(0, 0.8) * longest / 4) + 1, longest)
+        return [{"role": role, "content": " ".join(f"w{rng.randrange(WORDS)}" for _ in range(length))}]
+
+    answers = {"sft": ["completion"], "reward": ["chosen", "rejected"], "dpo": ["chosen", "rejected"]}
+    return [
+        {"prompt": turn("user")} | {name: turn("assistant") for name in answers.get(task, [])}
+        for _ in range(count)
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tasks", nargs="+", choices=SIZES, default=list(SIZES))
+    parser.add_argument("--micro-batch", type=int, help="the peer's")
+    parser.add_argument("--without-trl", action="store_true", default=not find_spec("trl"))
+    parser.add_argument("--rehearse", action="store_true", help="with a tiny model on the CPU")
+    args = parser.parse_args()
+    device, layers, width, longest = ("cpu", 2, 128, 12) if args.rehearse else ("cuda", 16, 2048, 480)
+
+    with tempfile.TemporaryDirectory() as scratch:
+        model = str(Path(scratch, "random"))
+        run.helper("make", model, str(layers), str(width), str(WORDS))
+        for task in ["sft"] if args.without_trl else args.tasks:
+            batch_size, micro_batch = SIZES[task]
+            workload = replace(WORKLOADS[task], model=model, batch_size=batch_size, steps=5)
+            own = records(task, workload.steps * batch_size, longest)
+            job = run.job_for(task, workload, own, scratch, device=device, warm_up=2)
+            release = None if args.without_trl else run.version("trl")
+            run.compare(job, Peer(release, args.micro_batch or micro_batch, huge_pages=False), repeats=1)
+
+        import generating  # Last, since it keeps the GPU's memory.
+
+        chats = [record["prompt"] for record in records("grpo", generating.BATCH, longest)]
+        generating.compare(model, chats, device, repeats=3)
+
+
+if __name__ == "__main__":
+    main()

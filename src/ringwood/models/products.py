@@ -1,0 +1,135 @@
+"""Products with weights: the quickest form for each shape, and gradients that are added in place."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers.pytorch_utils import Conv1D
+
+# With few rows the time goes into reading the matrix, which BLAS does on one core, or copies first.
+VERY_FEW_ROWS, FEW_ROWS, MANY_ROWS = 6, 96, 200
+PANEL = 16
+# oneDNN, which serves convolutions, is faster than BLAS from this many weights.
+LARGE_MATRIX = 2**18
+HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.mkl.is_available()  # So, x86.
+# Below this many weights, a call costs more than any choice of form could save.
+SMALL_MATRIX = 2**16
+
+
+def linear_layers(model: nn.Module) -> list[Any]:
+    """Not their subclasses, which may compute anything."""
+    return [module for module in model.modules() if type(module) in (nn.Linear, Conv1D)]
+
+
+def matrix(layer: nn.Module, weight: Tensor) -> Tensor:
+    """A layer's weight or its gradient, as [outputs, inputs]. GPT-2 stores them the other way round."""
+    return weight.T if isinstance(layer, Conv1D) else weight
+
+
+def quicken_products(model: nn.Module) -> None:
+    """For a CPU. Each trained weight must have a dense `grad` already, for the backward pass to add to.
+
+    Autograd would make a whole new gradient for each micro-batch first. FSDP needs that; nothing else does.
+    """
+    for layer in linear_layers(model):
+        if layer.weight.numel() >= SMALL_MATRIX:
+            layer.forward = partial(_over_rows, partial(_linear, layer))
+    for module in model.modules():
+        if type(module) is nn.Embedding and not module.scale_grad_by_freq:
+            module.sparse = True
+
+
+def product(rows: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`rows @ weights.T + bias`."""
+    convolves = HAS_ONEDNN and rows.dtype == torch.float32 and weights.numel() >= LARGE_MATRIX
+    if rows.is_cpu and convolves and len(rows) >= MANY_ROWS:
+        return _over_image_of_rows(rows, weights, bias)
+    if not (rows.is_cpu and 0 < len(rows) <= FEW_ROWS and weights.is_contiguous()):
+        return F.linear(rows, weights, bias)
+    few = _over_image_of_weights if convolves and len(rows) > VERY_FEW_ROWS else _by_panels
+    return few(rows, weights) if bias is None else few(rows, weights).add_(bias)
+
+
+def _image(table: Tensor) -> Tensor:
+    """A pixel for each row, and a channel for each column. A 1 x 1 convolution over it is a product."""
+    return table.contiguous()[None, None].permute(0, 3, 1, 2)
+
+
+def _over_image_of_rows(rows: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
+    if weights.is_contiguous():
+        return F.conv2d(_image(rows), weights[:, :, None, None], bias)[0, :, 0].T
+    return F.conv_transpose2d(_image(rows), weights.T[:, :, None, None], bias)[0, :, 0].T
+
+
+def _over_image_of_weights(rows: Tensor, weights: Tensor) -> Tensor:
+    """A convolution copies its filters, but reads its image where it lies."""
+    return F.conv2d(_image(weights), rows[:, :, None, None])[0, :, 0].contiguous()
+
+
+def _by_panels(rows: Tensor, weights: Tensor) -> Tensor:
+    """A batch of products, each small enough for BLAS to do without a copy."""
+    if spare := len(weights) % PANEL:
+        return torch.cat([_by_panels(rows, weights[:-spare]), rows @ weights[-spare:].T], 1)
+    panels = weights.view(-1, PANEL, weights.shape[1])
+    repeated = rows.expand(len(panels), -1, -1)
+    if len(rows) == 1:
+        return torch.bmm(panels, repeated.mT).flatten()[None]
+    return torch.bmm(repeated, panels.mT).transpose(0, 1).reshape(len(rows), -1)
+
+
+@contextmanager
+def multiplying_by(copies: dict[Any, Tensor]) -> Iterator[None]:
+    """Have layers use these matrices in place of their weights."""
+    usual = {layer: layer.forward for layer in copies}
+    for layer, weights in copies.items():
+        layer.forward = partial(_over_rows, partial(product, weights=weights, bias=layer.bias))
+    try:
+        yield
+    finally:
+        for layer, forward in usual.items():
+            layer.forward = forward
+
+
+def decoding_copies(model: nn.Module, dtype: torch.dtype | None) -> dict[Any, Tensor]:
+    """Of the weights that each step would otherwise convert to `dtype`, or read the slow way round."""
+    matrices = {layer: matrix(layer, layer.weight).detach() for layer in linear_layers(model)}
+    return {
+        layer: weights.to(dtype).contiguous()
+        for layer, weights in matrices.items()
+        if dtype not in (None, weights.dtype) or (weights.is_cpu and not weights.is_contiguous())
+    }
+
+
+def _over_rows(function: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
+    outputs = function(inputs.reshape(-1, inputs.shape[-1]))
+    return outputs.view(*inputs.shape[:-1], outputs.shape[1])
+
+
+def _linear(layer: Any, rows: Tensor) -> Tensor:
+    weights = matrix(layer, layer.weight)
+    if torch.compiler.is_exporting():
+        return F.linear(rows, weights, layer.bias)
+    if torch.is_grad_enabled():
+        return _Linear.apply(rows, layer.weight, layer.bias, layer)
+    return product(rows, weights, layer.bias)
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor | None, layer: nn.Module) -> Tensor:
+        ctx.layer = layer
+        ctx.save_for_backward(rows if weight.requires_grad else None)
+        return product(rows, matrix(layer, weight), bias).detach()
+
+    @staticmethod
+    def backward(ctx: Any, d_outputs: Tensor) -> tuple[Tensor | None, None, Tensor | None, None]:
+        (rows,), layer = ctx.saved_tensors, ctx.layer
+        for_rows, for_weight, for_bias, _ = ctx.needs_input_grad
+        if for_weight:
+            matrix(layer, layer.weight.grad).addmm_(d_outputs.T, rows)
+        d_rows = product(d_outputs, matrix(layer, layer.weight).T) if for_rows else None
+        return d_rows, None, d_outputs.sum(0) if for_bias else None, None
