@@ -4,6 +4,7 @@ import pytest
 import tiny
 import torch
 
+import ringwood
 from ringwood.models import products
 from ringwood.models.fusing import RMSNorm, SwiGLU
 
@@ -13,21 +14,26 @@ def small_is_large(monkeypatch):
     """So that a tiny model's products take every form."""
     for name, value in {"SMALL_MATRIX": 0, "LARGE_MATRIX": 1024, "FEW_ROWS": 12, "MANY_ROWS": 30}.items():
         monkeypatch.setattr(products, name, value)
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(1)
 
 
 @pytest.mark.usefixtures("small_is_large")
-@pytest.mark.parametrize("threads", [1, 2])  # On one thread torch does not take oneDNN.
 @pytest.mark.parametrize("outputs", [3, 48, 77])
-def test_each_form_of_product(outputs, threads):
-    torch.set_num_threads(threads)
-    try:
-        for count in (0, 1, 3, 9, 20, 50):
-            rows, weights, bias = torch.randn(count, 32), torch.randn(outputs, 32), torch.randn(outputs)
-            for stored in (weights, weights.T.contiguous().T):
-                found = products.product(rows, stored, bias)
-                torch.testing.assert_close(found, rows @ weights.T + bias, atol=1e-4, rtol=0)
-    finally:
-        torch.set_num_threads(1)
+def test_each_form_of_product(outputs):
+    for count in (0, 1, 3, 9, 20, 50):
+        rows, weights, bias = torch.randn(count, 32), torch.randn(outputs, 32), torch.randn(outputs)
+        for stored in (weights, weights.T.contiguous().T):
+            found = products.product(rows, stored, bias)
+            torch.testing.assert_close(found, rows @ weights.T + bias, atol=1e-4, rtol=0)
+
+
+@pytest.mark.usefixtures("small_is_large")
+@pytest.mark.parametrize(("family", "runtime"), [("llama", "onnx"), ("gpt2", "pt2")])
+def test_an_export_takes_none_of_them(config, zoo, family, runtime):
+    run = ringwood.train(config("classify", model={"name": zoo(family)}))
+    assert ringwood.export(run.model, runtime)["largest_difference"] < 1e-4
 
 
 @pytest.mark.usefixtures("small_is_large")

@@ -78,7 +78,7 @@ def _within_limits(value: Any, where: str) -> Any:
             break
     raise InputError(
         f"{where}: nested more than {MOST_LEVELS} deep, or over {MOST_VALUES:,} values wide. Put data in a "
-        f"file."
+        "file."
     )
 
 

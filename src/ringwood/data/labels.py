@@ -29,8 +29,7 @@ def kind_of_labels(records: Sequence[Labelled], settings: ClassifyConfig) -> str
     ):
         raise InputError(
             f"`data.train`: the labels are {len(places):,} different numbers. Set `classify.kind` to "
-            f"`regression` "
-            "to predict a number, or to `single` if they name classes."
+            "`regression` to predict a number, or to `single` if they name classes."
         )
     if joined := _joined(places):
         label, separator = joined

@@ -38,7 +38,7 @@ def read(path: Path, encoding: str, setting: str, *, is_json: bool = False) -> L
                     what = "the file has over" if is_json else "it has over"
                     raise InputError(
                         f"{path}, line {number}: {what} {longest:,} characters. Use JSON Lines, with "
-                        f"shorter records."
+                        "shorter records."
                     )
                 if number == 1 and "\0" in line:
                     # As in UTF-16 with no byte-order mark, which happens to be valid UTF-8.

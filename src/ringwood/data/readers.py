@@ -59,7 +59,7 @@ class Reader(ABC, Generic[Parsed]):
         if self.settings.overlong == "error":
             raise BadRecord(
                 f"{length or 'too many'} tokens, where {self.limit} fit; raise `max_length`, or change "
-                f"`overlong`"
+                "`overlong`"
             )
         if self.settings.overlong == "drop":
             note(f"dropped: over {self.limit} tokens", length or 0)
@@ -99,7 +99,7 @@ class Answers(ChatReader[Chat]):
     def parse(record: Record, settings: DataConfig) -> Chat:
         if isinstance(record.value, str):
             raise BadRecord(
-                f"plain text has no answers to train on; set `data.separator`, or use records: "
+                "plain text has no answers to train on; set `data.separator`, or use records: "
                 f"{shapes.SFT_SHAPES}"
             )
         return shapes.sft(Fields(record.value, settings))

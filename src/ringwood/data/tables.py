@@ -40,8 +40,7 @@ def delimited(path: Path, lines: Lines, settings: DataConfig, *, tabs: bool) -> 
     except csv.Error as error:
         raise InputError(
             f"{path}, line {number}: a quote is not closed properly ({error}). Double the quotes inside a "
-            f"quoted "
-            "cell or, if quotes are ordinary text in this file, set `data.quoted: false`."
+            "quoted cell or, if quotes are ordinary text in this file, set `data.quoted: false`."
         ) from None
 
 

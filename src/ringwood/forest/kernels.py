@@ -75,7 +75,7 @@ def flex_works(device: torch.device, dtype: torch.dtype, heads: tuple[int, int],
     except Exception as error:  # The compiler and Triton each have errors of their own.
         reason = f"{first_line(error):.200}"
     say(
-        f"Attention runs in dense blocks, which is slower, because flex attention does not work here: "
+        "Attention runs in dense blocks, which is slower, because flex attention does not work here: "
         f"{reason}"
     )
     return False

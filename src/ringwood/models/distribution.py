@@ -17,7 +17,10 @@ class Distribution:
         return self._shaped(logits).log_softmax(-1)
 
     def of_labels(self, logits: Tensor, labels: Tensor) -> Tensor:
-        """A label stays possible whatever top-k and top-p say: an earlier policy sampled it."""
+        """This overwrites the logits.
+
+        A label stays possible whatever top-k and top-p say: an earlier policy sampled it.
+        """
         return _OfLabels.apply(self._shaped(logits, keep=labels), labels[:, None])
 
     def _shaped(self, logits: Tensor, keep: Tensor | None = None) -> Tensor:
@@ -41,11 +44,14 @@ class Distribution:
 
 
 class _OfLabels(torch.autograd.Function):
-    """Log-softmax and gather. The gradient takes the saved table's place, where autograd would make two."""
+    """Log-softmax and gather.
+
+    Both passes work in the logits' memory, where autograd would take three more.
+    """
 
     @staticmethod
     def forward(ctx: Any, logits: Tensor, labels: Tensor) -> Tensor:
-        odds = logits - logits.amax(1, keepdim=True)
+        odds = logits.detach().sub_(logits.amax(1, keepdim=True))
         own, totals = odds.gather(1, labels), odds.exp_().sum(1, keepdim=True)
         ctx.save_for_backward(odds, totals, labels)
         return own[:, 0] - totals[:, 0].log()

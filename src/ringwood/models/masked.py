@@ -71,6 +71,6 @@ class MaskedModel(Network):
 
 
 def _judged(logits: Tensor, labels: Tensor) -> Tensor:
+    is_likeliest = logits.detach().gather(1, labels[:, None])[:, 0] >= logits.detach().amax(-1)
     log_probs = UNCHANGED.of_labels(logits, labels)
-    own = logits.detach().gather(1, labels[:, None])[:, 0]
-    return torch.stack([log_probs, (own >= logits.detach().amax(-1)).to(log_probs.dtype)], 1)
+    return torch.stack([log_probs, is_likeliest.to(log_probs.dtype)], 1)

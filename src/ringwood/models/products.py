@@ -43,9 +43,18 @@ def quicken_products(model: nn.Module) -> None:
             module.sparse = True
 
 
+def store_for_reading(model: nn.Module) -> None:
+    """Lay a frozen model's matrices out as decoding on a CPU wants them, so that it needs no copies."""
+    for layer in linear_layers(model):
+        layer.weight.data = matrix(layer, matrix(layer, layer.weight.data).contiguous())
+
+
 def product(rows: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
     """`rows @ weights.T + bias`."""
-    convolves = HAS_ONEDNN and rows.dtype == torch.float32 and weights.numel() >= LARGE_MATRIX
+    is_large = rows.dtype == torch.float32 and weights.numel() >= LARGE_MATRIX
+    convolves = (
+        HAS_ONEDNN and is_large and torch.get_num_threads() > 1
+    )  # On one, torch would use BLAS anyway.
     if rows.is_cpu and convolves and len(rows) >= MANY_ROWS:
         return _over_image_of_rows(rows, weights, bias)
     if not (rows.is_cpu and 0 < len(rows) <= FEW_ROWS and weights.is_contiguous()):

@@ -16,7 +16,7 @@ from ringwood.forest.packing import Group
 from ringwood.models.fusing import fuse_layers
 from ringwood.models.hardware import Hardware
 from ringwood.models.networks import Network
-from ringwood.models.products import quicken_products
+from ringwood.models.products import quicken_products, store_for_reading
 from ringwood.parallel.layout import Layout, local
 from ringwood.parallel.mesh import Mesh
 from ringwood.parallel.sharding import Sharded
@@ -65,6 +65,8 @@ class Runner:
             if layout.shards is None and not network.autocast:
                 quicken_products(network)
                 network.adds_gradients = True
+                if not trained:
+                    store_for_reading(network)
         if trained and self.config.train.recompute:
             network.recompute_layers()
         if layout.ring and network.flat:
@@ -135,8 +137,8 @@ class Runner:
         each = max(network.bytes_per_token(recompute=recompute) for network in self.networks.values())
         tokens = budget / each
         if self.hardware.device.type == "cpu":
-            # Each micro-batch reads a shared prompt again, so a prompt's many answers get room to meet.
-            enough = CPU_TOKENS * (2 if self.config.rollout.samples > 1 else 1)
+            # Each micro-batch reads a shared prefix again, and a rollout's sequences share the most.
+            enough = CPU_TOKENS * (3 if self.config.rewards else 1)
             tokens = min(tokens, max(enough, CPU_ACTIVATION_BYTES / each))
         fewest, most = MICRO_TOKENS_RANGE
         return max(fewest, min(most, int(tokens) // 64 * 64))

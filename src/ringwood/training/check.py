@@ -82,8 +82,8 @@ def _require_disk_space(trainer: Trainer, stand_in: Path) -> None:
     if needed > (free := trainer.mesh.once(lambda: shutil.disk_usage(stand_in).free)):
         raise InputError(
             f"`output`: checkpoints need {needed / 1e9:.3g} GB more, at {each / 1e9:.3g} GB each, and "
-            f"{config.output} has "
-            f"{free / 1e9:.3g} GB free. Free some space, lower `train.keep`, or choose another folder."
+            f"{config.output} has {free / 1e9:.3g} GB free. Free some space, lower `train.keep`, or choose "
+            "another folder."
         )
 
 

@@ -45,8 +45,8 @@ def summary(data: Dataset) -> list[str]:
             median, most, nearly_all, longest = np.percentile(examples.lengths, [50, 90, 99, 100]).astype(int)
             lines.append(
                 f"{data.block}.{part}: {len(examples):,} "
-                f"examples{f' from {examples.shape}' * bool(examples.shape)}; "
-                f"tokens: median {median:,}, 90% {most:,}, 99% {nearly_all:,}, longest {longest:,}"
+                f"examples{f' from {examples.shape}' * bool(examples.shape)}; tokens: median {median:,}, "
+                f"90% {most:,}, 99% {nearly_all:,}, longest {longest:,}"
             )
             if part != "train" and (seen := np.isin(examples.fingerprints, data.train.fingerprints).sum()):
                 lines.append(f"  {seen:,} of them are also in {data.block}.train, which flatters the figures")

@@ -64,7 +64,7 @@ class Loop:
         if best and best not in self.mesh.once(self.checkpoints.steps):
             say(
                 f"{self.name}: the checkpoint of step {best}, the best, is gone. The last model is kept "
-                f"instead."
+                "instead."
             )
             best = None
         if best and best != self.saved_step:

@@ -8,15 +8,11 @@ Lines = list[dict[str, Any]]
 
 
 def concerns(lines: Lines) -> Iterator[str]:
-    if (
-        (kl := _trend(lines, "kl"))
-        and (length := _trend(lines, "answer_length"))
-        and kl[1] > max(2 * kl[0], length[1])
-    ):
+    kl, length = _trend(lines, "kl"), _trend(lines, "answer_length")
+    if kl and length and kl[1] > max(2 * kl[0], length[1]):
         yield (
             f"The KL is running away: it is {kl[1]:.0f} for an answer of {length[1]:.0f} tokens. The model "
-            f"may be "
-            "exploiting its reward. Read the samples, and raise kl_coef or lower train.lr."
+            "may be exploiting its reward. Read the samples, and raise kl_coef or lower train.lr."
         )
     if (entropy := _trend(lines, "entropy")) and entropy[1] < min(entropy[0] / 5, 0.1):
         yield (
@@ -33,9 +29,8 @@ def concerns(lines: Lines) -> Iterator[str]:
         if last["eval/loss"] > 1.1 * best["eval/loss"] > 0:
             yield (
                 f"The model is overfitting: held-out loss was {best['eval/loss']:.3g} at step "
-                f"{best['step']}, and is "
-                f"{last['eval/loss']:.3g} at step {last['step']}, while training loss fell. Train for "
-                f"less, or add data."
+                f"{best['step']}, and is {last['eval/loss']:.3g} at step {last['step']}, while training "
+                "loss fell. Train for less, or add data."
             )
 
 
