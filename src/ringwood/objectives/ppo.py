@@ -135,4 +135,6 @@ class PPO(OnPolicy):
 
 def _explained_variance(values: Tensor, returns: Tensor) -> float:
     variance = float(returns.var(correction=0))
-    return 1 - float((returns - values).var(correction=0)) / variance if variance else 0.0
+    if variance < 1e-10:  # Equal returns, but for the rounding in their KL.
+        return 0.0
+    return 1 - float((returns - values).var(correction=0)) / variance

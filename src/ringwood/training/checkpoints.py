@@ -18,7 +18,6 @@ from ringwood.errors import InputError, first_line, not_written
 from ringwood.parallel.mesh import Mesh
 
 FORMAT = 1
-WRITERS = 4  # Threads, so that some copy while others wait for the disk.
 
 
 class Checkpoints:
@@ -36,7 +35,7 @@ class Checkpoints:
         self.mesh.once(self._discard_draft)
         try:
             with warnings.catch_warnings(action="ignore"):  # It warns of being used in one process.
-                dcp.save(state, storage_writer=dcp.FileSystemWriter(self.draft, thread_count=WRITERS))
+                dcp.save(state, checkpoint_id=self.draft)
         except CheckpointException as error:
             self.mesh.once(self._discard_draft)
             raise not_written(self._path(step), _cause(error)) from None
