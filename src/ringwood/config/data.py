@@ -32,8 +32,7 @@ def as_records(data: Any) -> Any:
 
 
 def as_written(value: Any, feature: Any, *, is_row: bool = True) -> Any:
-    """Undo what a columnar store does to a record: classes become numbers, and objects gain one another's
-    keys."""
+    """Undo what a columnar store does: classes become numbers, and objects gain one another's keys."""
     feature = feature if isinstance(feature, dict) else {"feature": feature[0]} if feature else {}
     if isinstance(value, dict):
         kept = {key: item for key, item in value.items() if is_row or item is not None}

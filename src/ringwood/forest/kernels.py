@@ -26,12 +26,9 @@ class Attention:
         self.tiled = TiledAttention(forest, device, circle)
 
     def __call__(self, call: Call) -> Tensor:
-        is_cuda, heads = self.device.type == "cuda", (call.query.shape[1], call.key.shape[1])
-        if (
-            is_cuda
-            and not call.dropout
-            and flex_works(self.device, call.value.dtype, heads, call.key.shape[3])
-        ):
+        is_cuda, value = self.device.type == "cuda", call.value
+        heads, size = (call.query.shape[1], value.shape[1]), value.shape[3]
+        if is_cuda and not call.dropout and flex_works(self.device, value.dtype, heads, size):
             return self.flex(call)
         # Dense blocks would then keep a long sequence's whole score matrix, or its whole mask.
         is_square = (call.dropout and not is_cuda) or (call.window or self.longest) < self.longest / 4

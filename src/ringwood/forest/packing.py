@@ -11,7 +11,9 @@ from ringwood.forest.batch import Branch, common_prefix
 Group = Sequence[Branch]
 """Branches that must meet in one forest, such as a pair."""
 
+# How many of the latest forests may still have their gaps filled.
 OPEN_FORESTS = 8
+# A common prefix of this many tokens is worth more than a filled gap.
 LONG_PREFIX = 16
 
 

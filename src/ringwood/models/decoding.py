@@ -48,10 +48,8 @@ class BatchedDecoding:
         self.cache.admit({row: len(prompt) for row, prompt in prompts.items()})
         rows, groups = list(prompts), [[Branch.read_at_end(prompt)] for prompt in prompts.values()]
         for indices in packing.pack(groups, range(len(groups)), self.micro_tokens, merge=True):
-            forest, own = (
-                Forest.of([groups[index][0] for index in indices]),
-                [rows[index] for index in indices],
-            )
+            forest = Forest.of([groups[index][0] for index in indices])
+            own = [rows[index] for index in indices]
             row = whole(forest, self.model.device).row
             yield own, self.model.logits(replace(row, attend=self.cache.recording(row.attend, forest, own)))
 

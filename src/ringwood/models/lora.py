@@ -52,8 +52,7 @@ class Adapter:
 
     @contextmanager
     def off(self) -> Iterator[None]:
-        """By scale: peft's own switch also changes which weights take gradients, which FSDP does not
-        allow."""
+        """By scale: peft's own switch also changes which weights take gradients, which FSDP forbids."""
         for layer in self.layers:
             layer.set_scale(NAME, 0)
         try:

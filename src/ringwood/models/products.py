@@ -52,15 +52,15 @@ def store_for_reading(model: nn.Module) -> None:
 def product(rows: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
     """`rows @ weights.T + bias`."""
     is_large = rows.dtype == torch.float32 and weights.numel() >= LARGE_MATRIX
-    convolves = (
-        HAS_ONEDNN and is_large and torch.get_num_threads() > 1
-    )  # On one, torch would use BLAS anyway.
+    # On one thread torch gives a convolution to BLAS.
+    convolves = HAS_ONEDNN and is_large and torch.get_num_threads() > 1
     if rows.is_cpu and convolves and len(rows) >= MANY_ROWS:
         return _over_image_of_rows(rows, weights, bias)
     if not (rows.is_cpu and 0 < len(rows) <= FEW_ROWS and weights.is_contiguous()):
         return F.linear(rows, weights, bias)
     few = _over_image_of_weights if convolves and len(rows) > VERY_FEW_ROWS else _by_panels
-    return few(rows, weights) if bias is None else few(rows, weights).add_(bias)
+    result = few(rows, weights)
+    return result if bias is None else result.add_(bias)
 
 
 def _image(table: Tensor) -> Tensor:

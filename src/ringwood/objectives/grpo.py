@@ -1,5 +1,4 @@
-"""The GRPO family: policy gradients with no critic, where an answer is judged against its prompt's other
-answers."""
+"""The GRPO family: policy gradients with no critic. An answer is judged against its prompt's others."""
 
 from collections.abc import Sequence
 from functools import partial
