@@ -12,7 +12,8 @@ from ringwood.models.fusing import RMSNorm, SwiGLU
 @pytest.fixture
 def small_is_large(monkeypatch):
     """So that a tiny model's products take every form."""
-    for name, value in {"SMALL_MATRIX": 0, "LARGE_MATRIX": 1024, "FEW_ROWS": 12, "MANY_ROWS": 30}.items():
+    sizes = {"SMALL_MATRIX": 0, "LARGE_MATRIX": 1024, "HUGE_MATRIX": 2048, "SLICE": 20}
+    for name, value in (sizes | {"FEW_ROWS": 12, "MANY_ROWS": 30}).items():
         monkeypatch.setattr(products, name, value)
     torch.set_num_threads(2)
     yield

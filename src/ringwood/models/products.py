@@ -15,6 +15,8 @@ VERY_FEW_ROWS, FEW_ROWS, MANY_ROWS = 6, 96, 200
 PANEL = 16
 # oneDNN, which serves convolutions, is faster than BLAS from this many weights.
 LARGE_MATRIX = 2**18
+# A vocabulary's. oneDNN would copy it whole when memory is at its peak, and BLAS is slow on so many outputs.
+HUGE_MATRIX, SLICE = 2**24, 4096
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.mkl.is_available()  # So, x86.
 # Below this many weights, a call costs more than any choice of form could save.
 SMALL_MATRIX = 2**16
@@ -54,12 +56,21 @@ def product(rows: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor
     is_large = rows.dtype == torch.float32 and weights.numel() >= LARGE_MATRIX
     # On one thread torch gives a convolution to BLAS.
     convolves = HAS_ONEDNN and is_large and torch.get_num_threads() > 1
+    if rows.is_cpu and len(rows) > FEW_ROWS and weights.numel() >= HUGE_MATRIX:
+        return _by_slices(rows, weights, bias)
     if rows.is_cpu and convolves and len(rows) >= MANY_ROWS:
         return _over_image_of_rows(rows, weights, bias)
     if not (rows.is_cpu and 0 < len(rows) <= FEW_ROWS and weights.is_contiguous()):
         return F.linear(rows, weights, bias)
     few = _over_image_of_weights if convolves and len(rows) > VERY_FEW_ROWS else _by_panels
     result = few(rows, weights)
+    return result if bias is None else result.add_(bias)
+
+
+def _by_slices(rows: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
+    result = rows.new_empty(len(rows), len(weights))
+    for part, columns in zip(weights.split(SLICE), result.split(SLICE, 1), strict=True):
+        torch.mm(rows, part.T, out=columns)
     return result if bias is None else result.add_(bias)
 
 
