@@ -7,6 +7,9 @@ from torch.nn import functional as F
 from ringwood.forest.batch import sent
 from ringwood.objectives.base import Sums
 
+# Rewards or advantages that vary by less than this differ only by the rounding in their KL.
+NOISE_VARIANCE = 1e-10
+
 
 def language_modelling(log_probs: Tensor) -> Sums:
     return {"loss": -log_probs.sum()}
@@ -176,7 +179,7 @@ def whitened(values: Tensor) -> Tensor:
     """Mean 0 and variance 1. A lone value, or equal ones, carry no signal and give zeros."""
     centred = values.double() - values.double().mean()
     variance = centred.square().sum() / max(len(values) - 1, 1)
-    return (centred * torch.rsqrt(variance + 1e-8)).to(values.dtype)
+    return (centred * torch.rsqrt(variance + 1e-8) * (variance > NOISE_VARIANCE)).to(values.dtype)
 
 
 def _clipped(log_ratio: Tensor, advantages: Tensor, low: float, high: float) -> tuple[Tensor, Sums]:

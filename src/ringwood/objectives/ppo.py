@@ -135,6 +135,6 @@ class PPO(OnPolicy):
 
 def _explained_variance(values: Tensor, returns: Tensor) -> float:
     variance = float(returns.var(correction=0))
-    if variance < 1e-10:  # Equal returns, but for the rounding in their KL.
+    if variance <= losses.NOISE_VARIANCE:
         return 0.0
     return 1 - float((returns - values).var(correction=0)) / variance
