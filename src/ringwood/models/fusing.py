@@ -105,4 +105,7 @@ class _Gated(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, d_output: Tensor) -> tuple[Tensor, Tensor]:
         gate, values = ctx.saved_tensors
-        return torch.ops.aten.silu_backward(d_output * values, gate), F.silu(gate).mul_(d_output)
+        share = gate.sigmoid()
+        silu = gate * share
+        slope = share.addcmul_(silu, share, value=-1).add_(silu)
+        return slope.mul_(values).mul_(d_output), silu.mul_(d_output)
