@@ -13,7 +13,7 @@ from ringwood.forest.interface import Attend, Call
 from ringwood.forest.packing import similar_lengths
 
 # What one more attention call costs, in cache slots read. It decides when to start a new bucket.
-CALL_COST, GPU_CALL_COST = 256, 16_384
+CALL_COST, GPU_CALL_COST = 512, 16_384
 # Slots are added this many at a time, so that a long limit costs nothing until it is used.
 ROOM = 64
 
@@ -75,17 +75,23 @@ class Reading:
         self.masks: dict[tuple[int, int | None], Tensor] = {}
 
     def __call__(self, call: Call) -> Tensor:
-        both = torch.cat([call.key.to(call.value.dtype), call.value]).transpose(1, 2)[:, :, :, None]
+        _, heads, rows, size = call.value.shape
+        both = torch.cat([call.key.to(call.value.dtype), call.value]).transpose(1, 2).unsqueeze(3)
         # The heads that share a key go in as several queries of one head, so the cache is read once.
-        queries = call.query[0].transpose(0, 1).unflatten(1, (call.key.shape[1], -1)).to(both.dtype)
-        outputs = []
-        parts = zip(self.extents, queries.split(self.counts), both.split(self.counts, 1), strict=True)
-        for index, ((bucket, rows, length), query, new) in enumerate(parts):
-            store = bucket.layers[call.layer][:, :rows, :, :length]
-            keys, values = store.index_copy_(3, self.places[index][1][:1], new)
-            mask = self._mask(index, call.window, keys)
-            outputs.append(F.scaled_dot_product_attention(query, keys, values, mask, scale=call.scale))
-        return torch.cat(outputs).flatten(1, 2)[None]
+        queries = call.query.transpose(1, 2).reshape(rows, heads, -1, size).to(both.dtype)
+        if len(self.extents) == 1:
+            outputs = self._attend(call, 0, queries, both)
+        else:
+            parts = enumerate(zip(queries.split(self.counts), both.split(self.counts, 1), strict=True))
+            outputs = torch.cat([self._attend(call, index, *part) for index, part in parts])
+        return outputs.reshape(1, rows, -1, size)
+
+    def _attend(self, call: Call, index: int, queries: Tensor, new: Tensor) -> Tensor:
+        bucket, rows, length = self.extents[index]
+        store = bucket.layers[call.layer][:, :rows, :, :length]
+        keys, values = store.index_copy_(3, self.places[index][1][:1], new).unbind()
+        mask = self._mask(index, call.window, keys)
+        return F.scaled_dot_product_attention(queries, keys, values, mask, scale=call.scale)
 
     def _mask(self, index: int, window: int | None, keys: Tensor) -> Tensor:
         if (index, window) not in self.masks:

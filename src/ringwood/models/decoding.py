@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any, Protocol
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -14,8 +14,8 @@ from ringwood.forest import packing
 from ringwood.forest.batch import Branch, Forest, Ids
 from ringwood.forest.cache import DecodingCache, Extents, Reading
 from ringwood.forest.row import Row, whole
+from ringwood.models.matrices import Matrices
 from ringwood.models.networks import LanguageModel
-from ringwood.models.products import decoding_copies, multiplying_by
 from ringwood.models.replay import Recorder
 
 Next = tuple[list[int], Tensor]
@@ -36,7 +36,7 @@ class BatchedDecoding:
         self.cache = DecodingCache(model.device)
         self.recorder = Recorder(model.device)
         self.extents: Extents = []
-        self.copies = decoding_copies(model, torch.bfloat16 if model.autocast else None)
+        self.matrices = Matrices(model, torch.bfloat16 if model.autocast else None)
 
     def step(self, tokens: dict[int, int], prompts: dict[int, Ids]) -> Next:
         self.cache.keep(tokens)
@@ -65,7 +65,7 @@ class BatchedDecoding:
             columns += [(0, 0, slot)] * (count - len(bucket.rows))  # Finished rows that still have a place.
         inputs = self.model.ids(list(zip(*columns, strict=True)))
         if extents != self.extents:
-            step = partial(_next_logits, self.model, self.copies, extents)
+            step = partial(_next_logits, self.model, self.matrices, extents)
             self.extents, self.run = extents, self.recorder.replaying(step, inputs)
         return list(places), self.run(inputs).index_select(0, self.model.ids(list(places.values())))
 
@@ -105,8 +105,8 @@ def _joined(parts: list[Next]) -> Next:
     return [row for rows, _ in parts for row in rows], torch.cat([logits for _, logits in parts])
 
 
-def _next_logits(model: LanguageModel, copies: dict[Any, Tensor], extents: Extents, inputs: Tensor) -> Tensor:
+def _next_logits(model: LanguageModel, matrices: Matrices, extents: Extents, inputs: Tensor) -> Tensor:
     tokens, positions, slots = inputs
     every = torch.arange(len(tokens), device=tokens.device)
-    with multiplying_by(copies):
+    with matrices.in_use():
         return model.logits(Row(tokens, positions, every, Reading(extents, positions, slots)))

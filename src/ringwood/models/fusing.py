@@ -61,17 +61,24 @@ class RMSNorm(nn.Module):
         self.epsilon = epsilon
 
     def forward(self, values: Tensor) -> Tensor:
-        values = values.to(self.weight.dtype)
-        if values.is_cpu and not torch.compiler.is_exporting():
-            return _Normalized.apply(values, self.weight, self.epsilon)
-        return F.rms_norm(values, self.weight.shape, self.weight, self.epsilon)  # On a GPU, one kernel.
+        weight = self.weight
+        values = values.to(weight.dtype)
+        if not values.is_cpu or torch.compiler.is_exporting():
+            return F.rms_norm(values, weight.shape, weight, self.epsilon)  # On a GPU, one kernel.
+        if torch.is_grad_enabled():
+            return _Normalized.apply(values, weight, self.epsilon)
+        return (values * _scale(values, self.epsilon)).mul_(weight)
+
+
+def _scale(values: Tensor, epsilon: float) -> Tensor:
+    norms = torch.linalg.vector_norm(values, dim=-1, keepdim=True)
+    return torch.full_like(norms, epsilon).addcmul_(norms, norms, value=1 / values.shape[-1]).rsqrt_()
 
 
 class _Normalized(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, values: Tensor, weight: Tensor, epsilon: float) -> Tensor:
-        norms = torch.linalg.vector_norm(values, dim=-1, keepdim=True)
-        scale = norms.square_().div_(len(weight)).add_(epsilon).rsqrt_()
+        scale = _scale(values, epsilon)
         ctx.save_for_backward(values, weight, scale)
         return (values * scale).mul_(weight)
 
@@ -91,7 +98,12 @@ class SwiGLU(nn.Module):
         self.gate_proj, self.up_proj, self.down_proj = gate, up, down
 
     def forward(self, values: Tensor) -> Tensor:
-        return self.down_proj(_Gated.apply(self.gate_proj(values), self.up_proj(values)))
+        gated = _Gated.apply if torch.is_grad_enabled() else _gated
+        return self.down_proj(gated(self.gate_proj(values), self.up_proj(values)))
+
+
+def _gated(gate: Tensor, values: Tensor) -> Tensor:
+    return F.silu(gate).mul_(values)
 
 
 class _Gated(torch.autograd.Function):
@@ -100,7 +112,7 @@ class _Gated(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, gate: Tensor, values: Tensor) -> Tensor:
         ctx.save_for_backward(gate, values)
-        return F.silu(gate).mul_(values)
+        return _gated(gate, values)
 
     @staticmethod
     def backward(ctx: Any, d_output: Tensor) -> tuple[Tensor, Tensor]:

@@ -4,11 +4,13 @@ import copy
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import functional as F
 from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
@@ -49,6 +51,9 @@ class Adapter:
         except ValueError as error:
             raise InputError(f"`model.lora`: {first_line(error)}") from None
         self.layers = [part for part in model.modules() if isinstance(part, peft.tuners.lora.LoraLayer)]
+        for layer in self.layers:
+            if type(layer) is peft.tuners.lora.Linear:
+                layer.forward = partial(_adapted, layer)
 
     @contextmanager
     def off(self) -> Iterator[None]:
@@ -73,3 +78,12 @@ class Adapter:
             for w in self.wrapper.parameters()
         }
         return copy.deepcopy(self.wrapper, weights).merge_and_unload()
+
+
+def _adapted(layer: Any, inputs: Tensor) -> Tensor:
+    """What peft computes, without its two passes over the outputs to scale and to add."""
+    outputs, scale = layer.base_layer(inputs), layer.scaling[NAME]
+    if not scale:
+        return outputs
+    narrow = F.linear(inputs, layer.lora_A[NAME].weight).flatten(0, -2) * scale
+    return torch.addmm(outputs.flatten(0, -2), narrow, layer.lora_B[NAME].weight.T).view_as(outputs)

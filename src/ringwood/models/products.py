@@ -1,7 +1,6 @@
 """Products with weights: the quickest form for each shape, and gradients that are added in place."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -39,7 +38,7 @@ def quicken_products(model: nn.Module) -> None:
     """
     for layer in linear_layers(model):
         if layer.weight.numel() >= SMALL_MATRIX:
-            layer.forward = partial(_over_rows, partial(_linear, layer))
+            layer.forward = partial(over_rows, partial(_linear, layer))
     for module in model.modules():
         if type(module) is nn.Embedding and not module.scale_grad_by_freq:
             module.sparse = True
@@ -53,16 +52,20 @@ def store_for_reading(model: nn.Module) -> None:
 
 def product(rows: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
     """`rows @ weights.T + bias`."""
-    is_large = rows.dtype == torch.float32 and weights.numel() >= LARGE_MATRIX
-    # On one thread torch gives a convolution to BLAS.
-    convolves = HAS_ONEDNN and is_large and torch.get_num_threads() > 1
-    if rows.is_cpu and len(rows) > FEW_ROWS and weights.numel() >= HUGE_MATRIX:
-        return _by_slices(rows, weights, bias)
-    if rows.is_cpu and convolves and len(rows) >= MANY_ROWS:
-        return _over_image_of_rows(rows, weights, bias)
-    if not (rows.is_cpu and 0 < len(rows) <= FEW_ROWS and weights.is_contiguous()):
+    if not rows.is_cpu or rows.dtype != weights.dtype:
         return F.linear(rows, weights, bias)
-    few = _over_image_of_weights if convolves and len(rows) > VERY_FEW_ROWS else _by_panels
+    count, size = rows.shape[0], weights.numel()
+    # On one thread torch gives a convolution to BLAS.
+    convolves = (
+        HAS_ONEDNN and rows.dtype == torch.float32 and size >= LARGE_MATRIX and torch.get_num_threads() > 1
+    )
+    if count > FEW_ROWS and size >= HUGE_MATRIX:
+        return _by_slices(rows, weights, bias)
+    if convolves and count >= MANY_ROWS:
+        return _over_image_of_rows(rows, weights, bias)
+    if not (0 < count <= FEW_ROWS and size >= SMALL_MATRIX and weights.is_contiguous()):
+        return F.linear(rows, weights, bias)
+    few = _over_image_of_weights if convolves and count > VERY_FEW_ROWS else _by_panels
     result = few(rows, weights)
     return result if bias is None else result.add_(bias)
 
@@ -76,7 +79,8 @@ def _by_slices(rows: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
 
 def _image(table: Tensor) -> Tensor:
     """A pixel for each row, and a channel for each column. A 1 x 1 convolution over it is a product."""
-    return table.contiguous()[None, None].permute(0, 3, 1, 2)
+    rows, columns = table.shape
+    return table.contiguous().as_strided((1, columns, 1, rows), (rows * columns, 1, rows * columns, columns))
 
 
 def _over_image_of_rows(rows: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
@@ -87,7 +91,7 @@ def _over_image_of_rows(rows: Tensor, weights: Tensor, bias: Tensor | None) -> T
 
 def _over_image_of_weights(rows: Tensor, weights: Tensor) -> Tensor:
     """A convolution copies its filters, but reads its image where it lies."""
-    return F.conv2d(_image(weights), rows[:, :, None, None])[0, :, 0].contiguous()
+    return F.conv2d(_image(weights), rows.view(*rows.shape, 1, 1)).squeeze((0, 2)).contiguous()
 
 
 def _by_panels(rows: Tensor, weights: Tensor) -> Tensor:
@@ -101,30 +105,7 @@ def _by_panels(rows: Tensor, weights: Tensor) -> Tensor:
     return torch.bmm(repeated, panels.mT).transpose(0, 1).reshape(len(rows), -1)
 
 
-@contextmanager
-def multiplying_by(copies: dict[Any, Tensor]) -> Iterator[None]:
-    """Have layers use these matrices in place of their weights."""
-    usual = {layer: layer.forward for layer in copies}
-    for layer, weights in copies.items():
-        layer.forward = partial(_over_rows, partial(product, weights=weights, bias=layer.bias))
-    try:
-        yield
-    finally:
-        for layer, forward in usual.items():
-            layer.forward = forward
-
-
-def decoding_copies(model: nn.Module, dtype: torch.dtype | None) -> dict[Any, Tensor]:
-    """Of the weights that each step would otherwise convert to `dtype`, or read the slow way round."""
-    matrices = {layer: matrix(layer, layer.weight).detach() for layer in linear_layers(model)}
-    return {
-        layer: weights.to(dtype).contiguous()
-        for layer, weights in matrices.items()
-        if dtype not in (None, weights.dtype) or (weights.is_cpu and not weights.is_contiguous())
-    }
-
-
-def _over_rows(function: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
+def over_rows(function: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
     outputs = function(inputs.reshape(-1, inputs.shape[-1]))
     return outputs.view(*inputs.shape[:-1], outputs.shape[1])
 
