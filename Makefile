@@ -27,7 +27,7 @@ lint: .venv/installed
 benchmark: .venv/installed
 	$(BIN)/python benchmarks/run.py $(DATA)
 
-# It installs and downloads nothing, so $(PYTHON) must already have pytest and what Ringwood needs.
+# It installs and downloads nothing, so $(PYTHON) must already have what docs/gpu.md lists.
 gpu:
 	$(PYTHON) -c 'import torch; assert torch.cuda.is_available(), "torch sees no GPU"'
 	PYTHONPATH=$(CURDIR)/src $(PYTHON) -m pytest -q tests/gpu

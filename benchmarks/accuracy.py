@@ -1,12 +1,13 @@
 """Test accuracy on banking77 and SNIPS, and the whole run's time. docs/classification.md has the figures."""
 
 import argparse
-import csv
 import random
 import re
 import tempfile
 import time
 from pathlib import Path
+
+import workloads
 
 import ringwood
 
@@ -25,11 +26,9 @@ def snips(data: Path, model: dict, **train: float) -> dict:
 
 RUNS = {
     "banking77-cnn": lambda data: banking77(data, {"architecture": "cnn"}),
-    "banking77-bilstm": lambda data: banking77(data, {"architecture": "bilstm"}),
     "banking77-encoder": lambda data: banking77(
         data, {"name": "sentence-transformers/all-MiniLM-L12-v2"}, lr=1.5e-4, epochs=5
     ),
-    "snips-bilstm": lambda data: snips(data, {"architecture": "bilstm"}),
     "snips-encoder": lambda data: snips(
         data, {"name": "sentence-transformers/all-MiniLM-L6-v2"}, lr=3e-4, epochs=4
     ),
@@ -41,10 +40,10 @@ def with_fasttext(data: Path, folder: Path) -> dict:
     import fasttext
 
     for part in ("train", "test"):
-        with open(data / f"banking77/{part}.csv", encoding="utf-8", newline="") as file:
-            rows = [
-                (row["category"], re.findall(r"\w+|\S", row["text"].lower())) for row in csv.DictReader(file)
-            ]
+        rows = [
+            (row["label"], re.findall(r"\w+|\S", row["text"].lower()))
+            for row in workloads.banking77(data, part)
+        ]
         random.Random(0).shuffle(rows)
         (folder / part).write_text("".join(f"__label__{label} {' '.join(words)}\n" for label, words in rows))
     model = fasttext.train_supervised(

@@ -10,7 +10,7 @@ from itertools import cycle, islice
 from pathlib import Path
 from statistics import median
 
-from preparing import watch
+from timing import watch
 from workloads import WORKLOADS, records
 
 

@@ -1,11 +1,11 @@
 """Tokens a second at batch 16, beside transformers' `generate`. Both sample, and no answer ends early."""
 
 import argparse
-import time
 from pathlib import Path
 from statistics import median
 
 import torch
+from timing import seconds
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from workloads import DECODER, records
 
@@ -34,12 +34,8 @@ def compare(name: str, chats: list[list[dict]], device: str, repeats: int) -> No
         lengths = {"min_new_tokens": NEW_TOKENS, "max_new_tokens": NEW_TOKENS}
         theirs.generate(**inputs, **lengths, do_sample=True, top_k=0).tolist()
 
-    def speed(run) -> float:
-        start = time.perf_counter()
-        run()
-        return len(prompts) * NEW_TOKENS / (time.perf_counter() - start)
-
-    pairs = [(speed(with_generate), speed(with_ringwood)) for _ in range(repeats)]
+    tokens = len(prompts) * NEW_TOKENS
+    pairs = [(tokens / seconds(with_generate), tokens / seconds(with_ringwood)) for _ in range(repeats)]
     peer, own = map(median, zip(*pairs, strict=True))
     ratio = median(own / peer for peer, own in pairs)
     print(f"tokens a second: generate {peer:,.0f}, Ringwood {own:,.0f}, {ratio:.2f}x")
@@ -48,10 +44,9 @@ def compare(name: str, chats: list[list[dict]], device: str, repeats: int) -> No
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of public data")
-    parser.add_argument("--prompts", choices=["grpo", "ppo"], default="grpo", help="that workload's")
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
-    chats = [record["prompt"] for record in records(args.prompts, args.data, 0, BATCH)]
+    chats = [record["prompt"] for record in records("grpo", args.data, 0, BATCH)]
     compare(DECODER, chats, "cpu", args.repeats)
 
 

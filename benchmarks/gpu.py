@@ -1,6 +1,6 @@
 """The benchmark on a GPU, with no network: a random model of a billion weights, and made-up records.
 
-The peer is TRL if it is installed, and otherwise transformers' Trainer, for `sft` alone.
+The peer is TRL, which has `ppo` only up to 1.12. Without TRL it is transformers' Trainer, for `sft` alone.
 """
 
 import argparse
@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import run
+from packaging.version import Version
 from workloads import WORKLOADS, Peer
 
 WORDS = 32_000
@@ -32,6 +33,12 @@ def records(task: str, count: int, longest: int) -> list[dict]:
     ]
 
 
+def has_peer(task: str, without_trl: bool) -> bool:
+    if without_trl:
+        return task == "sft"
+    return task != "ppo" or Version(run.version("trl")) < Version("1.13")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", choices=SIZES, default=list(SIZES))
@@ -44,7 +51,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         model = str(Path(scratch, "random"))
         run.helper("make", model, str(layers), str(width), str(WORDS))
-        for task in ["sft"] if args.without_trl else args.tasks:
+        for task in args.tasks:
+            if not has_peer(task, args.without_trl):
+                print(f"{task}: skipped, because it has no peer here")
+                continue
             batch_size, micro_batch = SIZES[task]
             workload = replace(WORKLOADS[task], model=model, batch_size=batch_size, steps=5)
             own = records(task, workload.steps * batch_size, longest)

@@ -2,10 +2,10 @@
 
 import math
 import sys
-import time
 
 import torch
 import transformers
+from timing import seconds
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from ringwood.data.templates import PLAIN
@@ -57,12 +57,10 @@ def limit(device):
     side, dtype = (8192, torch.bfloat16) if device == "cuda" else (2048, torch.float32)
     left, right, result = torch.randn(3, side, side, device=device, dtype=dtype)
 
-    def seconds():
-        start = time.perf_counter()
+    def product():
         torch.mm(left, right, out=result)[0, 0].item()
-        return time.perf_counter() - start
 
-    print(2 * side**3 / min(seconds() for _ in range(10)))
+    print(2 * side**3 / min(seconds(product) for _ in range(10)))
 
 
 if __name__ == "__main__":

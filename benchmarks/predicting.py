@@ -1,21 +1,15 @@
 """`predict` beside transformers' text-classification pipeline, on the same model and texts."""
 
 import argparse
-import csv
-import time
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import transformers
+from timing import seconds
+from workloads import banking77
 
 import ringwood
-
-
-def seconds(work, *arguments) -> float:
-    start = time.perf_counter()
-    work(*arguments)
-    return time.perf_counter() - start
 
 
 def main() -> None:
@@ -24,8 +18,7 @@ def main() -> None:
     parser.add_argument("--model", default="distilbert/distilbert-base-uncased-finetuned-sst-2-english")
     args = parser.parse_args()
 
-    with open(args.data / "banking77/test.csv", encoding="utf-8", newline="") as file:
-        texts = [row["text"] for row in csv.DictReader(file)][::6]
+    texts = [row["text"] for row in banking77(args.data, "test")][::6]
     # The pipeline goes first, because Ringwood changes the allocator's settings for the whole process.
     pipeline = transformers.pipeline("text-classification", args.model, device="cpu")
     pipeline(texts[:32])

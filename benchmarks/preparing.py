@@ -2,14 +2,11 @@
 
 import argparse
 import random
-import subprocess
-import sys
 import tempfile
 import time
-from contextlib import suppress
 from pathlib import Path
 
-import psutil
+from timing import watch
 from tokenizers import Tokenizer
 
 TOKENIZER = "google-bert/bert-base-uncased"
@@ -29,22 +26,6 @@ def tokenizer_speed(documents: list[str]) -> float:
     for _ in range(batches):
         tokenizer.encode_batch_fast(documents, add_special_tokens=False)
     return batches * sum(len(text.encode()) + 2 for text in documents) / (time.perf_counter() - start)
-
-
-def watch(command: list[str], until: Path | None = None) -> tuple[float, int]:
-    """The seconds to a command's end, or to a file's first appearance, and its processes' private memory."""
-    start, most = time.perf_counter(), 0
-    process = psutil.Popen([sys.executable, "-m", "ringwood", *command], stdout=subprocess.DEVNULL)
-    while process.poll() is None and not (until and until.exists()):
-        with suppress(psutil.NoSuchProcess):
-            memories = [each.memory_info() for each in (process, *process.children(recursive=True))]
-            most = max(most, sum(memory.rss - memory.shared for memory in memories))
-        time.sleep(0.1)
-    if process.poll() is None:
-        process.kill()
-    elif process.returncode:
-        sys.exit(process.returncode)
-    return time.perf_counter() - start, most
 
 
 def main() -> None:

@@ -7,7 +7,6 @@ import on_ranks
 
 from ringwood.parallel.launch import launch
 
-CAP = 2e9
 BERT = {"num_hidden_layers": 4, "hidden_size": 256, "num_attention_heads": 4, "intermediate_size": 1024}
 
 
@@ -58,11 +57,10 @@ def growth(args: argparse.Namespace) -> None:
 
 
 def context(args: argparse.Namespace) -> None:
-    """Whether a length trains within the cap. Try several to find the longest."""
     job = on_ranks.trainer_step_bytes if args.trainer else on_ranks.step_bytes
     peak, _ = launch(partial(job, bert(args.length, args.ranks)), args.ranks)
     side = "Trainer" if args.trainer else f"{args.ranks} rank(s)"
-    print(f"{side}, {args.length:,} tokens: {peak / 1e9:.2f} GB, {'fits' if peak <= CAP else 'over the cap'}")
+    print(f"{side}, {args.length:,} tokens: {peak / 1e9:.2f} GB")
 
 
 def main() -> None:

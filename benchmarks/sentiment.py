@@ -4,8 +4,9 @@ docs/rlhf.md shows the curves, and docs/speed.md gives the public sources of the
 """
 
 import argparse
-import json
 from pathlib import Path
+
+from timing import logged
 
 import ringwood
 
@@ -75,8 +76,7 @@ def main() -> None:
     curves = {}
     for name, coef in PTX_COEFS.items():
         run = ringwood.train(config(args.data, args.output / name.replace(" ", "-"), coef))
-        lines = map(json.loads, (run.folder / "metrics.jsonl").read_text().splitlines())
-        curves[name] = [line for line in lines if "eval/reward" in line]
+        curves[name] = [line for line in logged(run) if "eval/reward" in line]
         print(name, {key: round(run.metrics[key], 3) for key in ("eval/reward", "eval/kl", "eval/ptx_loss")})
     if args.plot:
         draw(curves, args.plot)

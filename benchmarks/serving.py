@@ -1,21 +1,17 @@
-"""`ringwood serve` on loopback: one client beside sixteen, and a long mix of good and bad requests.
-
-Linux only.
-"""
+"""`ringwood serve` on loopback, with one client and with sixteen. Linux only."""
 
 import argparse
 import contextlib
 import http.client
 import json
-import random
 import socket
 import sys
 import time
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
+from workloads import DECODER
 
 TOPICS = "rain bread trains owls chess glass rivers tea bees maps salt kites moss clocks wool stars".split()  # noqa: SIM905
 TOKENS = 64
@@ -71,51 +67,17 @@ def speed(port: int, model: str) -> str:
     return f"{one:.0f} tokens a second for one client, {many:.0f} for 16, {many / one:.1f}x"
 
 
-def soak(process: psutil.Process, port: int, model: str) -> None:
-    def request(index: int) -> int | str:
-        rng = random.Random(index)
-        good = question(model, rng.choice(TOPICS), max_tokens=rng.randint(1, 3), stream=rng.random() < 0.5)
-        junk = rng.choice([None, -1, 1e300, "", "猫", [], [[]], {}, {"a": None}, True, 2**70])
-        damaged = bytearray(json.dumps(good).encode())
-        damaged[rng.randrange(len(damaged))] = rng.randrange(256)
-        bodies = [
-            good,
-            good
-            | {rng.choice(["messages", "temperature", "top_p", "top_k", "stop", "seed", "n", "tools"]): junk},
-            good | {"messages": [{"role": "user", "content": junk}]},
-            good | {"messages": [{"role": "user", "content": "a " * 20_000}]},
-            bytes(damaged),
-            rng.randbytes(200),
-            b" " * 2**21,
-        ]
-        return post(
-            port, rng.choice(bodies), rng.choice([CHAT, CHAT, "/v1/completions"]), leaves=rng.random() < 0.05
-        )[0]
-
-    statuses, memory = Counter(), []
-    with ThreadPoolExecutor(16) as pool:
-        for start in range(0, 2000, 500):
-            statuses.update(pool.map(request, range(start, start + 500)))
-            memory.append(round(process.memory_info().rss / 1e6))
-    print(f"statuses {dict(statuses)}; MB after each 500 requests {memory}")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("measure", choices=["speed", "peer", "soak"])
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    args, others = parser.parse_known_args()
-    if args.measure == "peer":  # It needs transformers[serving], and takes any other options given here.
-        with server("transformers", "serve", args.model, "--device=cpu", "--dtype=float32", *others) as (
-            _,
-            port,
-        ):
-            print(f"transformers serve: {speed(port, args.model)}")
-        return
-    with server("ringwood", "serve", args.model) as (process, port):
-        print(f"Ringwood: {speed(port, args.model)}") if args.measure == "speed" else soak(
-            process, port, args.model
-        )
+    parser.add_argument(
+        "side", choices=["ringwood", "transformers"], help="the latter needs transformers[serving]"
+    )
+    parser.add_argument("--model", default=DECODER)
+    args, others = parser.parse_known_args()  # Any other options are the server's.
+    if args.side == "transformers":
+        others = ["--device=cpu", "--dtype=float32", *others]
+    with server(args.side, "serve", args.model, *others) as (_, port):
+        print(f"{args.side} serve: {speed(port, args.model)}")
 
 
 if __name__ == "__main__":

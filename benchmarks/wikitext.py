@@ -1,10 +1,10 @@
 """Does `mlm` learn? A small BERT from scratch beside a unigram model, and DistilBERT's continued training."""
 
 import argparse
-import json
 from pathlib import Path
 
 import numpy as np
+from timing import logged
 from transformers import AutoTokenizer
 
 import ringwood
@@ -48,7 +48,7 @@ def main() -> None:
     held_out = files[1] if args.run == "scratch" else [{"text": text} for text in test.split("\n \n")[::10]]
     data = {"train": files[0], "eval": held_out, "max_length": own.pop("length")}
     run = ringwood.train({"task": "mlm", "output": args.output / args.run, "data": data, **own})
-    first = json.loads((run.folder / "metrics.jsonl").read_text().splitlines()[0])
+    first = logged(run)[0]
     print(f"test loss {first['eval/loss']:.3f} before, {run.metrics['eval/loss']:.3f} after")
     print(f"unigram loss {unigram_loss(run.model, train, test):.3f}")
 

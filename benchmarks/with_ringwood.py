@@ -5,6 +5,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
+from timing import logged
 from workloads import LORA_RANK, LR
 
 from ringwood import api, cli
@@ -44,8 +45,7 @@ def counted(train, job, *args, **options):
 
     operations = measuring.count_operations()
     run = train(*args, **options)
-    lines = (run.folder / "metrics.jsonl").read_text().splitlines()
-    measuring.report(job, [json.loads(line)["seconds"] for line in lines], operations)
+    measuring.report(job, [line["seconds"] for line in logged(run)], operations)
     return run
 
 

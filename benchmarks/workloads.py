@@ -61,8 +61,7 @@ def chosen(task: str, data: Path, start: int, count: int, lengths: str) -> list[
 def records(task: str, data: Path, start: int, count: int) -> list[dict]:
     """Records in the peer's shapes, which Ringwood also reads."""
     if task == "classify":
-        with open(data / "banking77/train.csv", encoding="utf-8", newline="") as file:
-            rows = [{"text": row["text"], "label": row["category"]} for row in csv.DictReader(file)]
+        rows = banking77(data, "train")
         random.Random(0).shuffle(rows)
         return rows[start : start + count]
     if task == "grpo":
@@ -81,6 +80,11 @@ def records(task: str, data: Path, start: int, count: int) -> list[dict]:
     if task in ("reward", "dpo"):
         return [{side: turns(text) for side, text in pair.items()} for pair in pairs]
     return [{"prompt": turns(pair["chosen"])[:-1]} for pair in pairs]
+
+
+def banking77(data: Path, part: str) -> list[dict]:
+    with open(data / f"banking77/{part}.csv", encoding="utf-8", newline="") as file:
+        return [{"text": row["text"], "label": row["category"]} for row in csv.DictReader(file)]
 
 
 def random_rewards(completions: list, **columns: list) -> list[float]:

@@ -1,12 +1,10 @@
 import json
 import subprocess
 import sys
-from typing import get_args
 
 import pytest
 import tiny
 
-from ringwood.config.schema import Task
 from ringwood.config.stages import load_stages
 
 
@@ -27,10 +25,12 @@ def test_a_mistake_exits_2_and_divergence_1(command, settings, tmp_path):
     status, out, err = command("check", *settings, f"data.eval={tmp_path}/absent.jsonl")
     assert (status, out, len(err.splitlines())) == (2, "", 1)
     assert "`data.eval`: no file" in err
-    assert command("train", *settings, "train.lr=1e6", "train.steps=60", "train.weight_decay=0.1")[0] == 1
+    status, _, err = command("train", *settings, "train.lr=1e6", "train.steps=60", "train.weight_decay=0.1")
+    assert status == 1
+    assert "diverged" in err
 
 
-@pytest.mark.parametrize("task", get_args(Task))
+@pytest.mark.parametrize("task", tiny.TASKS)
 def test_init_prints_a_config_for_the_task(command, tmp_path, task):
     (tmp_path / "config.yaml").write_text(command("init", task)[1])
     assert list(load_stages(tmp_path / "config.yaml")) == [task]

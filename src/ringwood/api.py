@@ -84,8 +84,7 @@ def load(model: Model, overrides: Sequence[str] = ()) -> "Predictor":
 def evaluate(
     model: Model, data: Any, overrides: Sequence[str] = (), *, against: Model | None = None
 ) -> dict[str, Any]:
-    """A trained model's figures on files or records; with `against`, also its win rate over another
-    generator."""
+    """A model's figures on files or records. With `against`, also its win rate over that generator."""
     require_supported_versions()
     from ringwood.training.evaluation import evaluate_model
 

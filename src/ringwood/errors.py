@@ -41,3 +41,8 @@ def first_line(error: BaseException) -> str:
 def require_extra(extra: str, *modules: str) -> None:
     if missing := [name for name in modules if find_spec(name) is None]:
         raise InputError(f"This needs {', '.join(missing)}. Run: pip install 'ringwood[{extra}]'")
+
+
+def require_format(what: object, version: int, newest: int) -> None:
+    if version > newest:
+        raise InputError(f"{what} has format {version}, from a later Ringwood. Upgrade to open it.")

@@ -118,13 +118,14 @@ class Encoder:
         self.tokenizer = Tokenizer.from_str(tokenizer_json)
         self.tokenizer.no_padding()
         self.tokenizer.enable_truncation(max_length)
-        self.tokenizer.encode_special_tokens = True  # A spelt-out [SEP] is text.
         self.empty = empty
         self.tagging = tagging
         # Where the tokenizer puts no mark between a pair's texts, a blank line does.
         self.between = "" if self.tokenizer.num_special_tokens_to_add(True) else "\n\n"
 
     def __call__(self, texts: Sequence[Text]) -> list[Encoded]:
+        # A spelt-out [SEP] is text. It is said here, because pickling for a worker loses the setting.
+        self.tokenizer.encode_special_tokens = True
         inputs = [
             " ".join(t.split)
             if self.tagging

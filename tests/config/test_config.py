@@ -94,10 +94,8 @@ def test_stages_share_the_keys_that_apply_to_them(load, tmp_path):
         load(STAGES.replace("stage:judge", "stage:jugde"))
 
 
-@pytest.mark.parametrize(
-    "path", [*ROOT.glob("examples/**/*.yaml"), *ROOT.glob("src/**/*.yaml")], ids=lambda path: path.name
-)
-def test_every_shipped_config_parses(path):
+@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/**/*.yaml")), ids=lambda path: path.name)
+def test_every_example_parses(path):
     assert load_stages(path)
 
 

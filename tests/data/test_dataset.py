@@ -8,7 +8,7 @@ LONG = "cat" + " dog" * 199
 
 
 def data(values):
-    return tiny.trainer(values).objective.data
+    return tiny.read(values).data
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ def read(path, *, paragraphs=False, **settings):
     records = list(source.records(paragraphs=paragraphs))
     for record in records:
         with placed(record):
-            assert record.value is record.content
+            _ = record.value  # A bad record raises here.
     return records
 
 

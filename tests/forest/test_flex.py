@@ -1,6 +1,6 @@
 """The GPU's attention, as far as a CPU can run it: its masks, and its way round the ring."""
 
-import jobs
+import attending
 import pytest
 import torch
 from hypothesis import given
@@ -25,7 +25,7 @@ def test_the_blocks_and_their_masks_show_what_the_forest_does(token_lists, causa
         for queries in stripes:
             for keys in stripes:
                 mask = flex.block_mask(forest, queries, keys, window, CPU)
-                assert torch.equal(jobs.visible_under(mask), forest.sees(queries, keys, window))
+                assert torch.equal(attending.visible_under(mask), forest.sees(queries, keys, window))
 
 
 def test_packed_documents_skip_one_anothers_blocks_and_mask_only_the_diagonal():
@@ -50,7 +50,9 @@ def test_it_is_used_only_where_it_runs_and_is_right(monkeypatch, capsys):
         monkeypatch.setattr(flex, "kernel", kernel)
         return kernels.flex_works.__wrapped__(CPU, torch.float32, (4, 2), 16)
 
-    assert works(jobs.flex_stand_in)
-    assert not works(lambda query, key, value, mask, scale: jobs.flex_stand_in(query, key, value, mask, 1))
+    assert works(attending.flex_stand_in)
+    assert not works(
+        lambda query, key, value, mask, scale: attending.flex_stand_in(query, key, value, mask, 1)
+    )
     assert not works(None)
     assert capsys.readouterr().err.count("flex attention does not work here") == 2

@@ -6,6 +6,7 @@ import ranks
 import tiny
 import torch
 
+import ringwood
 from ringwood.forest import kernels
 from ringwood.forest.batch import Branch, Forest
 from ringwood.forest.circle import Alone
@@ -38,6 +39,24 @@ def test_bfloat16_is_the_default_and_trains(config, zoo, task):
     assert trainer.objective.model.autocast
     assert metrics["grad_norm"] > 0
     assert metrics.get("ratio", 1) == pytest.approx(1, abs=1e-2)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_an_adapted_critic_starts_from_a_reward_model_on_the_gpu(config, zoo, dtype):
+    model, rewards = {"lora": {}, "dtype": dtype}, [{"model": zoo(labels=1)}]
+    metrics = tiny.trainer(config("ppo", model=model, rewards=rewards, **on("cuda", "auto"))).step(1)
+    assert metrics["critic_grad_norm"] > 0
+
+
+@pytest.mark.parametrize("task", ["sft", "classify"])
+def test_a_run_is_checked_resumed_saved_and_used(config, task):
+    values = config(task, **on("auto", "auto"))
+    ringwood.train(values)
+    run = ringwood.train(values, ["train.steps=3"])
+    record = tiny.labelled(1)[0] if task == "classify" else tiny.prompts(1)[0]
+    model = ringwood.load(run.model)
+    assert (run.metrics["step"], model.network.device) == (3, CUDA)
+    assert model.predict([record]) == model.predict([record])
 
 
 @pytest.mark.parametrize("window", [None, 100])

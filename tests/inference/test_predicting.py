@@ -1,5 +1,7 @@
 import json
+import pickle
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +12,7 @@ import torch
 
 import ringwood
 from ringwood import InputError
-from ringwood.portable import Exported
+from ringwood.portable import Exported, Text
 
 TEXTS = ["", "cat", "the old dog ran under a small red tree, catfish!", "a [SEP] bird", "good " * 300]
 MODELS = {
@@ -76,10 +78,46 @@ def test_the_documented_example_runs_an_int8_export_without_torch(trained, tmp_p
     assert "'O'" in out.stdout or "'B-" in out.stdout
 
 
-def test_an_export_overwrites_only_an_export(trained, tmp_path):
-    (tmp_path / "notes.txt").write_text("mine")
-    with pytest.raises(InputError, match="has other files"):
-        ringwood.export(trained("cnn classify")[0].model, "pt2", tmp_path)
+def test_an_export_replaces_only_its_own_files(trained, tmp_path):
+    run, _ = trained("cnn classify")
+    (tmp_path / "predict.py").write_text("mine")
+    for other in (tmp_path, tmp_path / "predict.py", run.model):
+        with pytest.raises(InputError, match="has other files"):
+            ringwood.export(run.model, "pt2", other)
+
+    folder = Path(ringwood.export(run.model, "pt2", tmp_path / "deploy")["folder"])
+    (folder / "model.pt2").rename(folder / "model.onnx")
+    (folder / "Dockerfile").write_text("mine")
+    ringwood.export(run.model, "pt2", folder)
+    assert (folder / "Dockerfile").read_text() == "mine"
+    assert [path.name for path in folder.glob("model*")] == ["model.pt2"]
+
+
+@pytest.mark.parametrize("name", ["bert classify", "roberta tag"])
+def test_dense_and_crf_heads_work_in_bfloat16(trained, name):
+    run, records = trained(name)
+    found, expected = (
+        [each["scores"] for each in ringwood.load(run.model, overrides).predict(records)]
+        for overrides in (["model.dtype=bfloat16"], [])
+    )
+    torch.testing.assert_close(found, expected, atol=0.1, rtol=0)
+
+
+def test_a_model_from_the_hub_has_its_heads_and_labelling(trained, tmp_path, monkeypatch):
+    run, records = trained("roberta tag")
+    cached, commit = tmp_path / "models--someone--tagger", "0" * 40
+    shutil.copytree(run.model, cached / "snapshots" / commit)
+    (cached / "refs").mkdir()
+    (cached / "refs/main").write_text(commit)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    assert ringwood.load("someone/tagger").predict(records) == ringwood.load(run.model).predict(records)
+
+
+def test_a_worker_reads_a_spelt_out_special_token_as_text(trained):
+    encode, texts = ringwood.load(trained("bert classify")[0].model).encode, [Text("a [SEP] bird")]
+    (encoded,) = pickle.loads(pickle.dumps(encode))(texts)
+    assert encoded.tokens.count(encode.tokenizer.token_to_id("[SEP]")) == 1
 
 
 def test_predict_passes_fields_through_in_order(trained, command, tmp_path):

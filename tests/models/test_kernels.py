@@ -50,8 +50,7 @@ def test_a_placed_models_gradients_equal_transformers(config, zoo, family, recom
     examples = trainer.objective.data.batch(1, 4)
     log_probs = [tiny.log_probs(plain, each.tokens[0])[each.trained[0][1:]] for each in examples]
     (-torch.cat(log_probs).mean()).backward()
-    expected = {f"model.{name}": weight.grad for name, weight in plain.named_parameters()}
-    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
+    torch.testing.assert_close(found, tiny.gradients_of(plain), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(("family", "fused"), [("llama", {RMSNorm, SwiGLU}), ("gemma2", set())])

@@ -19,9 +19,7 @@ AUTO = {
 TOKENS = torch.tensor([[2, 7, 8, 9, 3]])
 
 
-@pytest.mark.parametrize(
-    "task", ["mlm", "lm", "sft", "reward", "dpo", "kto", "ppo", "grpo", "classify", "tag"]
-)
+@pytest.mark.parametrize("task", tiny.TASKS)
 def test_the_merged_model_and_the_adapter_both_equal_the_trained_one(config, zoo, tmp_path, task):
     """Fault 17."""
     values = config(

@@ -6,6 +6,7 @@ import torch
 from ringwood import InputError
 from ringwood.config.schema import ModelConfig
 from ringwood.forest.batch import Branch, Forest
+from ringwood.models import building
 from ringwood.models.loading import ModelSource
 
 
@@ -32,7 +33,7 @@ def assert_same_gradients(ours, theirs):
 @pytest.mark.parametrize("recompute", [False, True])
 @pytest.mark.parametrize("family", [*tiny.FAMILIES, "gemma2", "granite"])
 def test_log_probs_and_gradients_equal_transformers(zoo, family, recompute):
-    network = source(zoo(family)).language_model(torch.float32, dropout=False).train()
+    network = building.language_model(source(zoo(family)), torch.float32, dropout=False).train()
     if recompute:
         network.recompute_layers()
     reference = tiny.plain(zoo(family))
@@ -50,7 +51,7 @@ def test_log_probs_and_gradients_equal_transformers(zoo, family, recompute):
 @pytest.mark.parametrize("family", [*tiny.FAMILIES, "bert"])
 def test_a_score_is_the_same_alone_and_among_others(zoo, family):
     """Fault 8."""
-    network = source(zoo(family, "chatml", labels=1)).scorer(torch.float32, trained=True).train()
+    network = building.scorer(source(zoo(family, "chatml", labels=1)), torch.float32, trained=True).train()
     reference = tiny.plain_scorer(zoo(family, "chatml", labels=1))
 
     found = network(Forest.of(list(map(Branch.read_at_end, sequences())), causal=network.causal))
@@ -65,7 +66,7 @@ def test_a_score_is_the_same_alone_and_among_others(zoo, family):
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_packed_examples_do_not_attend_to_one_another(zoo, family):
     """Fault 12."""
-    network = source(zoo(family)).language_model(torch.float32, dropout=False)
+    network = building.language_model(source(zoo(family)), torch.float32, dropout=False)
     first, changed, second = [5, 6, 7, 8], [9, 10, 11, 12], [20, 21, 22]
     before, after = network(predicting_all([first, second])), network(predicting_all([changed, second]))
     assert torch.equal(before[3:], after[3:])
@@ -73,7 +74,7 @@ def test_packed_examples_do_not_attend_to_one_another(zoo, family):
 
 
 def test_under_dropout_no_prefix_is_shared(zoo):
-    network = source(zoo("gpt2")).language_model(torch.float32, dropout=True)
+    network = building.language_model(source(zoo("gpt2")), torch.float32, dropout=True)
     assert network.eval().merges
     assert not network.train().merges
 
@@ -88,18 +89,31 @@ def test_trained_weights_are_float32_whatever_the_file_holds(zoo, config, tmp_pa
 def test_a_model_from_scratch_takes_its_settings(zoo, family):
     settings = tiny.ARCHITECTURES[family]
     scratch = source(architecture=family, tokenizer=zoo(), settings=settings)
-    config = scratch.language_model(torch.float32, dropout=True).model.config
+    config = building.language_model(scratch, torch.float32, dropout=True).model.config
     assert (config.hidden_size, config.vocab_size) == (32, len(tiny.tokenizer("chatml")))
 
 
 def test_models_that_cannot_do_the_job_are_refused(zoo, tmp_path):
     with pytest.raises(InputError, match="is an encoder"):
-        source(zoo("bert")).language_model(torch.float32, dropout=False)
+        building.language_model(source(zoo("bert")), torch.float32, dropout=False)
     with pytest.raises(InputError, match=r"not a trained reward model.*score\.weight"):
-        source(zoo()).scorer(torch.float32, trained=False)
+        building.scorer(source(zoo()), torch.float32, trained=False)
     with pytest.raises(InputError, match="no folder"):
-        source(str(tmp_path / "absent")).language_model(torch.float32, dropout=False)
+        building.language_model(source(str(tmp_path / "absent")), torch.float32, dropout=False)
     with pytest.raises(InputError, match="Did you mean `hidden_size`"):
-        source(zoo(), settings={"hiden_size": 8}).language_model(torch.float32, dropout=False)
+        building.language_model(source(zoo(), settings={"hiden_size": 8}), torch.float32, dropout=False)
     with pytest.raises(InputError, match="Did you mean `llama`"):
-        source(architecture="lama", tokenizer=zoo()).language_model(torch.float32, dropout=False)
+        building.language_model(source(architecture="lama", tokenizer=zoo()), torch.float32, dropout=False)
+
+
+def test_keys_and_values_of_different_sizes_keep_their_own_attention(zoo):
+    sizes = {
+        "q_lora_rank": 8,
+        "kv_lora_rank": 8,
+        "qk_rope_head_dim": 4,
+        "qk_nope_head_dim": 8,
+        "v_head_dim": 8,
+    }
+    settings = tiny.GROUPED | sizes | {"num_key_value_heads": 4}
+    scratch = source(architecture="deepseek_v3", tokenizer=zoo(), settings=settings)
+    assert "differ in size" in building.language_model(scratch, torch.float32, dropout=False).obstacle

@@ -1,5 +1,6 @@
 from unittest.mock import patch
 
+import peers
 import pytest
 import tiny
 import torch
@@ -8,14 +9,9 @@ from datasets import Dataset
 from transformers import AutoTokenizer
 
 import ringwood
-from ringwood.objectives import losses
+from ringwood.objectives.advantages import group_advantages
 
 ROLLOUT = {"samples": 3, "max_new_tokens": 10, "stop": ["a", "o"], "temperature": 0.8}
-
-
-def scaled(model, factor):
-    model.get_input_embeddings().weight.data[::2] *= factor
-    return model
 
 
 def update(config, rewards=tiny.vowels, **grpo):
@@ -24,9 +20,9 @@ def update(config, rewards=tiny.vowels, **grpo):
     trainer = tiny.trainer(
         config("grpo", rollout=ROLLOUT, grpo=grpo, train=train, rewards=[{"function": rewards}])
     )
-    scaled(trainer.objective.model.model, 1.1)
+    peers.scaled(trainer.objective.model.model, 1.1)
     episodes = trainer.objective.rollouts.run(trainer.objective.data.batch(1, 2), 1)
-    scaled(trainer.objective.model.model, 2.5)
+    peers.scaled(trainer.objective.model.model, 2.5)
     with patch.object(trainer.objective.rollouts, "run", lambda *_: episodes):
         return episodes, *tiny.gradients(trainer)
 
@@ -37,12 +33,8 @@ def log_probs(model, branch):
 
 
 def assert_equal(metrics, gradients, loss, model):
-    loss.backward()
-    assert metrics["loss"] == pytest.approx(loss.item(), abs=1e-5)
+    tiny.assert_step_equals(metrics, gradients, loss, model)
     assert metrics["clip_fraction"] > 0
-    torch.testing.assert_close(
-        gradients, {f"model.{n}": w.grad for n, w in model.named_parameters()}, atol=1e-4, rtol=0
-    )
 
 
 @pytest.mark.parametrize(
@@ -61,7 +53,7 @@ def test_advantages_loss_and_gradients_equal_trls(config, zoo, tmp_path, variant
     trainer, settings = (
         (trl.RLOOTrainer, trl.RLOOConfig) if variant == "rloo" else (trl.GRPOTrainer, trl.GRPOConfig)
     )
-    options |= {"use_cpu": True, "bf16": False, "report_to": "none", "per_device_train_batch_size": 6}
+    options |= peers.ON_CPU | {"per_device_train_batch_size": 6}
     options |= {
         "num_generations": 3,
         "num_iterations": 2,
@@ -79,7 +71,7 @@ def test_advantages_loss_and_gradients_equal_trls(config, zoo, tmp_path, variant
         processing_class=AutoTokenizer.from_pretrained(zoo()),
     )
     peer.current_gradient_accumulation_steps = 1
-    scaled(peer.model.train(), 1.1)
+    peers.scaled(peer.model.train(), 1.1)
     asked = [branch.tokens[: branch.rows[0] + 1].tolist() for branch in episodes.branches]
     answers = [branch.labels.tolist() for branch in episodes.branches]
     with (
@@ -89,7 +81,7 @@ def test_advantages_loss_and_gradients_equal_trls(config, zoo, tmp_path, variant
         ),
     ):
         inputs = peer._generate_and_score_completions(prompts)
-    scaled(peer.model, 2.5)
+    peers.scaled(peer.model, 2.5)
     assert_equal(metrics, gradients, peer.compute_loss(peer.model, inputs), peer.model)
 
 
@@ -97,8 +89,8 @@ def test_reinforce_plus_plus_equals_its_formula(config, zoo):
     episodes, metrics, gradients = update(config, variant="reinforce++", kl_coef=0.2)
     reference, old, new = (
         tiny.plain(zoo()),
-        scaled(tiny.plain(zoo()), 1.1),
-        scaled(tiny.plain(zoo()), 1.1 * 2.5),
+        peers.scaled(tiny.plain(zoo()), 1.1),
+        peers.scaled(tiny.plain(zoo()), 1.1 * 2.5),
     )
     advantages, ratios = [], []
     for branch, score in zip(episodes.branches, episodes.scores, strict=True):
@@ -115,7 +107,7 @@ def test_reinforce_plus_plus_equals_its_formula(config, zoo):
 def test_dapo_leaves_out_equal_groups_and_penalises_length(config, zoo):
     episodes, metrics, gradients = update(config, lambda completions: [1, 1, 1, 0, 1, 0], variant="dapo")
     assert metrics["equal_groups"] == 0.5
-    new, branches = scaled(tiny.plain(zoo()), 1.1 * 2.5), episodes.branches[3:]
+    new, branches = peers.scaled(tiny.plain(zoo()), 1.1 * 2.5), episodes.branches[3:]
     rewards = torch.tensor([0.0, 1, 0])
     lengths = torch.tensor([len(branch.rows) for branch in branches])
     advantages = ((rewards - rewards.mean()) / (rewards.std() + 1e-4)).repeat_interleave(lengths)
@@ -136,7 +128,7 @@ def test_dapo_leaves_out_equal_groups_and_penalises_length(config, zoo):
 
 @pytest.mark.parametrize("variant", ["grpo", "dapo", "rloo"])
 def test_equal_rewards_move_nothing(config, variant):
-    assert not losses.group_advantages(torch.full((1, 8), 0.35), variant).any()
+    assert not group_advantages(torch.full((1, 8), 0.35), variant).any()
     run = ringwood.train(
         config(
             "grpo",

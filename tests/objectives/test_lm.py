@@ -28,8 +28,7 @@ def test_packed_documents_equal_each_alone_in_transformers(config, zoo, family, 
     assert trainer.evaluate().metrics["eval/perplexity"] == pytest.approx(math.exp(loss.item()), rel=1e-4)
     metrics, gradients = tiny.gradients(trainer)
     assert metrics["loss"] == pytest.approx(loss.item(), abs=1e-5)
-    expected = {f"model.{name}": weight.grad for name, weight in reference.named_parameters()}
-    torch.testing.assert_close(gradients, expected, atol=1e-4, rtol=0)
+    torch.testing.assert_close(gradients, tiny.gradients_of(reference), atol=1e-4, rtol=0)
 
 
 def test_synthetic_data_need_no_tokenizer_and_are_learnt(tmp_path):

@@ -1,3 +1,5 @@
+from unittest.mock import create_autospec
+
 import pytest
 import tiny
 import torch
@@ -8,6 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 import ringwood
 from ringwood import InputError
 from ringwood.forest import kernels
+from ringwood.forest.tiles import TiledAttention
 
 
 def padded(trainer):
@@ -24,10 +27,14 @@ def padded(trainer):
     }
 
 
-@pytest.mark.parametrize("long", [512, 8], ids=["dense", "tiled"])
-@pytest.mark.parametrize("family", tiny.ENCODERS)
-def test_loss_and_gradients_equal_transformers(config, zoo, family, long, monkeypatch):
-    monkeypatch.setattr(kernels, "LONG", long)
+@pytest.mark.parametrize(
+    ("family", "tiled"), [*((each, False) for each in tiny.ENCODERS), ("modernbert", True)]
+)
+def test_loss_and_gradients_equal_transformers(config, zoo, family, tiled, monkeypatch):
+    """With dropout off, only a model with a window takes tiles."""
+    monkeypatch.setattr(kernels, "LONG", 8 if tiled else 512)
+    tiles = create_autospec(TiledAttention.__call__, side_effect=TiledAttention.__call__)
+    monkeypatch.setattr(TiledAttention, "__call__", tiles)
     values = config("mlm", model={"name": zoo(family)}, train={"clip": None, "micro_tokens": 60})
     trainer = tiny.trainer(values)
     assert trainer.objective.model.flat == (family != "mpnet")
@@ -40,8 +47,8 @@ def test_loss_and_gradients_equal_transformers(config, zoo, family, long, monkey
     assert metrics["loss"] == pytest.approx(output.loss.item(), abs=1e-5)
     right = (output.logits.argmax(-1) == batch["labels"]).sum() / (batch["labels"] >= 0).sum()
     assert metrics["accuracy"] == pytest.approx(right.item())
-    expected = {f"model.{name}": weight.grad for name, weight in reference.named_parameters()}
-    torch.testing.assert_close(gradients, expected, atol=1e-4, rtol=0)
+    assert tiles.called == tiled
+    torch.testing.assert_close(gradients, tiny.gradients_of(reference), atol=1e-4, rtol=0)
 
 
 def test_with_the_order_head_they_equal_bert_for_pre_training(config, zoo):
@@ -62,7 +69,7 @@ def test_with_the_order_head_they_equal_bert_for_pre_training(config, zoo):
     metrics, gradients = tiny.gradients(trainer)
     assert metrics["loss"] == pytest.approx(loss.item(), abs=1e-5)
     assert metrics["loss"] == pytest.approx(metrics["mlm_loss"] + metrics["order_loss"], abs=1e-5)
-    expected = {f"model.{name}": weight.grad for name, weight in reference.named_parameters()}
+    expected = tiny.gradients_of(reference)
     for index, head in heads.items():
         expected |= {f"model.heads.order.{index}.{name}": w.grad for name, w in head.named_parameters()}
     torch.testing.assert_close(gradients, {name: expected[name] for name in gradients}, atol=1e-4, rtol=0)

@@ -5,7 +5,7 @@ import torch
 from objectives import padded_ppo
 
 import ringwood
-from ringwood.objectives import losses
+from ringwood.objectives.advantages import whitened
 from ringwood.randomness import stream
 
 
@@ -96,9 +96,9 @@ def test_with_one_minibatch_the_critic_makes_one_pass(config):
 
 
 def test_equal_advantages_whiten_to_zero():
-    assert not losses.whitened(torch.full((8,), 0.1)).any()
-    assert not losses.whitened(torch.tensor([3.0])).any()
-    assert not losses.whitened(torch.tensor([2e-7, 0, -1e-7])).any()  # Rounding is not scaled up.
+    assert not whitened(torch.full((8,), 0.1)).any()
+    assert not whitened(torch.tensor([3.0])).any()
+    assert not whitened(torch.tensor([2e-7, 0, -1e-7])).any()  # Rounding is not scaled up.
 
 
 def test_a_critic_with_another_vocabulary_is_refused(config, zoo):

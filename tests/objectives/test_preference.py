@@ -1,6 +1,7 @@
 import math
 from itertools import combinations
 
+import peers
 import pytest
 import tiny
 import torch
@@ -12,8 +13,6 @@ from trl.experimental import cpo, orpo
 
 import ringwood
 
-# TRL also trains what a template writes after the end token, so this one writes nothing there.
-TEMPLATE = tiny.CHATML.replace("<|im_end|>\n", "<|im_end|>")
 PAIRS = [
     {"prompt": [{"role": "user", "content": each["instruction"]}]}
     | {side: [{"role": "assistant", "content": each[side]}] for side in ("chosen", "rejected")}
@@ -21,30 +20,22 @@ PAIRS = [
 ]
 
 
-def moved(model):
-    """A policy that has left its reference."""
-    model.get_input_embeddings().weight.data[::2] *= 1.3
-    return model
-
-
 def ours(config, task, records, **changes):
     train = {"shuffle": False, "clip": None}
     trainer = tiny.trainer(
-        config(task, model={"chat_template": TEMPLATE}, data={"train": records}, train=train, **changes)
+        config(task, model={"chat_template": peers.TEMPLATE}, data={"train": records}, train=train, **changes)
     )
-    moved(trainer.objective.model.model)
+    peers.scaled(trainer.objective.model.model)
     return tiny.gradients(trainer)
 
 
 def assert_equals_trl(found, zoo, tmp_path, records, trainer, settings, *, has_reference=True, **options):
-    words = AutoTokenizer.from_pretrained(zoo(), chat_template=TEMPLATE)
+    words = AutoTokenizer.from_pretrained(zoo(), chat_template=peers.TEMPLATE)
     peer = trainer(
-        model=moved(tiny.plain(zoo())),
+        model=peers.scaled(tiny.plain(zoo())),
         args=settings(
             tmp_path / "trl",
-            use_cpu=True,
-            bf16=False,
-            report_to="none",
+            **peers.ON_CPU,
             per_device_train_batch_size=4,
             **options,
         ),
@@ -52,12 +43,7 @@ def assert_equals_trl(found, zoo, tmp_path, records, trainer, settings, *, has_r
         processing_class=words,
         **{"ref_model": tiny.plain(zoo())} if has_reference else {},
     )
-    loss = peer.compute_loss(peer.model, peer.data_collator(list(peer.train_dataset)))
-    loss.backward()
-    metrics, gradients = found
-    assert metrics["loss"] == pytest.approx(loss.item(), abs=1e-5)
-    expected = {f"model.{name}": weight.grad for name, weight in peer.model.named_parameters()}
-    torch.testing.assert_close(gradients, expected, atol=1e-4, rtol=0)
+    tiny.assert_step_equals(*found, peers.loss(peer), peer.model)
 
 
 @pytest.mark.parametrize("loss", ["sigmoid", "ipo"])
@@ -97,7 +83,7 @@ def test_a_ranked_list_is_the_mean_over_its_pairs_with_smoothing(config, zoo):
         tokens = prompt + words.encode(f"{answer}<|im_end|>")
         own, reference = (
             tiny.log_probs(m, tokens)[len(prompt) - 1 :]
-            for m in (moved(tiny.plain(zoo())), tiny.plain(zoo()))
+            for m in (peers.scaled(tiny.plain(zoo())), tiny.plain(zoo()))
         )
         return 0.1 * (own - reference).sum()
 

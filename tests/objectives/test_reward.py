@@ -1,5 +1,6 @@
 import math
 
+import peers
 import pytest
 import tiny
 import torch
@@ -19,11 +20,11 @@ def test_the_loss_equals_trls(config, zoo, tmp_path):
     ]
     peer = trl.RewardTrainer(
         tiny.plain_scorer(folder),
-        trl.RewardConfig(tmp_path / "trl", use_cpu=True, bf16=False, report_to="none"),
+        trl.RewardConfig(tmp_path / "trl", **peers.ON_CPU),
         train_dataset=Dataset.from_list(records),
         processing_class=AutoTokenizer.from_pretrained(folder),
     )
-    expected = peer.compute_loss(peer.model, peer.data_collator(list(peer.train_dataset)))
+    expected = peers.loss(peer)
 
     trainer = tiny.trainer(config("reward", model={"name": folder}, data={"train": records}))
     assert trainer.step(1)["loss"] == pytest.approx(expected.item(), abs=1e-5)

@@ -1,3 +1,4 @@
+import peers
 import pytest
 import tiny
 import torch
@@ -9,15 +10,13 @@ import ringwood
 
 
 def test_the_loss_equals_trls(config, zoo, tmp_path):
-    # TRL also trains what a template writes after the end token, so this one writes nothing there.
-    words = AutoTokenizer.from_pretrained(zoo())
-    words.chat_template = tiny.CHATML.replace("<|im_end|>\n", "<|im_end|>")
+    words = AutoTokenizer.from_pretrained(zoo(), chat_template=peers.TEMPLATE)
     records = [{"prompt": chat["messages"][:1], "completion": chat["messages"][1:]} for chat in tiny.chats(4)]
-    settings = trl.SFTConfig(tmp_path / "trl", use_cpu=True, bf16=False, report_to="none")
+    settings = trl.SFTConfig(tmp_path / "trl", **peers.ON_CPU)
     peer = trl.SFTTrainer(
         tiny.plain(zoo()), settings, train_dataset=Dataset.from_list(records), processing_class=words
     )
-    expected = peer.compute_loss(peer.model, peer.data_collator(list(peer.train_dataset)))
+    expected = peers.loss(peer)
 
     trainer = tiny.trainer(
         config("sft", model={"chat_template": words.chat_template}, data={"train": records})
@@ -42,7 +41,7 @@ def test_every_token_of_a_step_weighs_the_same(config, zoo, micro_tokens, step):
 
     assert [len(answer) for answer in trained[:2]] == [2, 50]
     assert metrics["loss"] == pytest.approx(loss.item(), abs=1e-5)
-    torch.testing.assert_close(found, {f"model.{name}": w.grad for name, w in reference.named_parameters()})
+    torch.testing.assert_close(found, tiny.gradients_of(reference))
 
 
 def test_a_trained_gpt2_stops_in_plain_transformers(config, zoo):

@@ -75,9 +75,7 @@ def test_every_form_of_file_gives_the_same_records(config, tmp_path):
     (tmp_path / "a/seq.in").write_text("an old  cat \n#\n")
     (tmp_path / "a/seq.out").write_text("O B-pet I-pet \nO\n\n")
     for name in ("a.conll", "a.tsv", "a.csv", "a"):
-        records = list(
-            records_of(tiny.trainer(config("tag", data={"train": tmp_path / name})).objective.data.train)
-        )
+        records = list(records_of(tiny.read(config("tag", data={"train": tmp_path / name})).data.train))
         assert [(r.text.split, r.tags) for r in records] == [
             (["an", "old", "cat"], ["O", "B-pet", "I-pet"]),
             (["#"], ["O"]),

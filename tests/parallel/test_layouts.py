@@ -27,7 +27,6 @@ def assert_equals_one_process(values, size, layout, machines=1):
     torch.testing.assert_close(found.pop("metrics"), expected.pop("metrics"), atol=1e-5, rtol=1e-5)
     torch.testing.assert_close(found, expected, atol=1e-5, rtol=0)
     assert [sample["answer"] for sample in found_samples] == [sample["answer"] for sample in samples]
-    return expected
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -52,9 +51,9 @@ def test_sharding_within_each_of_two_machines(zoo, tmp_path):
 @pytest.mark.parametrize("shard", ["none", "full"])
 def test_answers_of_2_and_50_tokens_on_two_ranks(config, shard):
     """Faults 2 and 22: one rank has one micro-batch and the other three. The last step has one record."""
-    records = [tiny.chat("a", " dog" * count) for count in (49, 1, 1, 1, 9)]
+    first, second, last = (tiny.chat("a", " dog" * count) for count in (49, 1, 9))
+    records = [first, second, tiny.chat("the", " cat"), tiny.chat("old", " bird"), last]
     values = config("sft", data={"train": records}, train={"micro_tokens": 1, "shuffle": False})
-    records[2:4] = [tiny.chat("the", " cat"), tiny.chat("old", " bird")]
     assert_equals_one_process(values, 2, {"parallel": {"shard": shard}})
 
 

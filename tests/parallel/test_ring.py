@@ -1,6 +1,6 @@
 import random
 
-import jobs
+import attending
 import pytest
 import ranks
 import torch
@@ -27,7 +27,7 @@ def random_case(seed):
 def test_the_ring_equals_dense_attention(size, kind):
     cases = list(map(random_case, range(30)))
     for (forest, inputs, push, window), found in zip(
-        cases, ranks.run(size, jobs.ring_attention, cases, kind), strict=True
+        cases, ranks.run(size, attending.ring_attention, cases, kind), strict=True
     ):
         everything = torch.arange(len(forest))
         mask = forest.sees(everything, everything, window)
@@ -39,7 +39,7 @@ def test_the_ring_equals_dense_attention(size, kind):
 @pytest.mark.parametrize("causal", [True, False])
 def test_the_backward_pass_replays_the_dropout(causal):
     forest = Forest.of([Branch.read_at_end(range(13)), Branch.read_at_end([9] * 8)], causal=causal)
-    by_gradient, by_difference = ranks.run(3, jobs.ring_dropout, forest)
+    by_gradient, by_difference = ranks.run(3, attending.ring_dropout, forest)
     assert by_gradient == pytest.approx(by_difference, rel=1e-6)
 
 

@@ -7,10 +7,7 @@ from ringwood import InputError
 
 
 def rollout(config, rewards, records=None):
-    objective = tiny.trainer(
-        config("ppo", rewards=rewards, data={"train": records or tiny.prompts(5)})
-    ).objective
-    return objective.rollouts.run(objective.data.train.first(None), step=1)
+    return tiny.rollout(config, rewards=rewards, data={"train": records or tiny.prompts(5)})[1]
 
 
 def test_a_classifier_with_another_vocabulary_scores_the_decoded_text(config, zoo):

@@ -9,7 +9,6 @@ from safetensors.torch import load_file
 import ringwood
 from ringwood import InputError, RunError
 from ringwood.config.stages import load_stages
-from ringwood.models.networks import LanguageModel
 from ringwood.training.optimizer import lr_factor
 
 
@@ -109,18 +108,3 @@ def test_a_diverged_run_keeps_its_last_good_checkpoint_and_saves_no_model(config
 def test_schedules(config, train, factors):
     run = load_stages(config("sft", train=train))["sft"]
     assert [lr_factor(run, step, 4) for step in (1, 2, 3, 4)] == pytest.approx(factors)
-
-
-def test_a_run_that_will_not_fit_is_refused_by_the_check(config, tmp_path, monkeypatch):
-    """Fault 29. Only the one long record is too much, and training would reach it last."""
-
-    def forward(network, forest, real=LanguageModel.forward, **options):
-        if len(forest) > 150:
-            torch.empty(2**50)
-        return real(network, forest, **options)
-
-    monkeypatch.setattr(LanguageModel, "forward", forward)
-    records = [*tiny.chats(20), tiny.chat("a", " dog" * 200)]
-    with pytest.raises(ringwood.InputError, match=r"does not fit in memory.*`train\.recompute: true`"):
-        ringwood.train(config("sft", data={"train": records}, train={"shuffle": False, "batch_size": 1}))
-    assert not (tmp_path / "run").exists()

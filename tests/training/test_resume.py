@@ -1,5 +1,6 @@
 import json
 import random
+import shutil
 import signal
 import time
 from pathlib import Path
@@ -51,15 +52,17 @@ def test_so_is_one_on_several_ranks(zoo, tmp_path, parallel):
     torch.testing.assert_close(result(values), unbroken(values, 2), atol=0, rtol=0)
 
 
-@pytest.mark.parametrize(("size", "parallel"), [(1, {}), (3, {"shard": "full"})])
 @pytest.mark.parametrize("variant", tiny.VARIANTS)
-def test_a_run_resumes_on_another_layout(zoo, tmp_path, variant, size, parallel):
+def test_a_run_resumes_on_another_layout(zoo, tmp_path, variant):
     """Fault 26."""
     values = tiny.variant(variant, zoo, tmp_path / "run", train={"steps": 4, "lr": 1e-4})
     with pytest.raises(RunError, match="after step 2"):
         ranks.run(2, jobs.train_until, values | {"parallel": {"shard": "full"}}, 2)
-    ranks.run(size, jobs.train, values | {"parallel": parallel})
-    torch.testing.assert_close(result(values), unbroken(values), atol=1e-5, rtol=1e-4)
+    expected = unbroken(values)
+    for size, parallel in [(1, {}), (3, {"shard": "full"})]:
+        own = values | {"output": shutil.copytree(values["output"], f"{values['output']}-{size}")}
+        ranks.run(size, jobs.train, own | {"parallel": parallel})
+        torch.testing.assert_close(result(own), expected, atol=1e-5, rtol=1e-4)
 
 
 def test_twenty_kills_lose_nothing(config, tmp_path):

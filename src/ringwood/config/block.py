@@ -18,6 +18,7 @@ def _path_as_text(value: Any) -> Any:
 Name = Annotated[str, BeforeValidator(_path_as_text), Field(min_length=1)]
 Text = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
 Share = Annotated[float, Field(ge=0, le=1)]
+OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 
 
 class Block(BaseModel):

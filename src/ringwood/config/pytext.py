@@ -15,10 +15,10 @@ TASKS = {
 # PyText's own defaults for what we have no setting for. Written out in a config, they change nothing.
 DEFAULTS = {
     "bidirectional": True, "lowercase": True, "split_regex": r"\s+", "lowercase_tokens": True,
-    "vocab_from_train_data": True,
-    "build_from_data": True, "build_vocab": True, "embedding_init_strategy": "random", "pooling_type": "max",
-    "activation": "relu", "pack_sequence": True, "min_freq": 1, "delimiter": " ", "cpu_only": False,
-    "export_input_names": ["tokens_vals"], "use_bias": True, "bias": True,
+    "vocab_from_train_data": True, "build_from_data": True, "build_vocab": True, "pooling_type": "max",
+    "embedding_init_strategy": "random", "activation": "relu", "pack_sequence": True, "min_freq": 1,
+    "delimiter": " ", "cpu_only": False, "export_input_names": ["tokens_vals"], "use_bias": True,
+    "bias": True,
 }  # fmt: skip
 # Anything else under these would train another model than the one asked for.
 SHAPING = (

@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from ringwood.config.block import Block, Name
+from ringwood.config.block import Block, Name, OneOrMany
 from ringwood.config.data import SYNTHETIC, DataConfig
 from ringwood.config.defaults import SMALL, defaults
 from ringwood.config.tasks import (
@@ -141,7 +141,8 @@ class TrainConfig(Block):
     precision: Literal["auto", "float32", "bfloat16", "float64"] = "auto"
     """Of the arithmetic. `auto` is bfloat16 on CUDA GPUs that have it in hardware, else float32."""
     micro_tokens: PositiveInt | None = None
-    """Tokens in one forward pass of one process; by default, what fits. It never changes the result."""
+    """Tokens in one forward pass of one process: by default what fits, and on a CPU no more than is fastest.
+    Only dropout and rounding depend on it."""
     recompute: bool = False
     """Recompute activations in the backward pass: much less memory, a third more arithmetic."""
     eval_every: PositiveInt | None = None
@@ -158,13 +159,8 @@ class TrainConfig(Block):
     """How many checkpoints to keep."""
     report: bool = True
     """Keep `report.html` current in the run's folder."""
-    log_to: list[Literal["tensorboard", "wandb"]] = []
+    log_to: Annotated[list[Literal["tensorboard", "wandb"]], OneOrMany] = []
     """Where else to send the metrics."""
-
-    @field_validator("log_to", mode="before")
-    @classmethod
-    def _one_or_many(cls, names: Any) -> Any:
-        return [names] if isinstance(names, str) else names
 
     @field_validator("precision", mode="before")
     @classmethod

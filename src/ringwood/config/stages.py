@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ringwood.config import pytext, yaml_text
+from ringwood.config.overrides import Override, overridden, parse_override, with_value
 from ringwood.config.paths import MODELS, STAGE_PREFIX, Keys, anchor, setting_name
 from ringwood.config.schema import Config, applies
 from ringwood.config.tasks import AnsweringConfig
@@ -16,16 +17,7 @@ from ringwood.console import say
 from ringwood.errors import InputError, did_you_mean
 
 ConfigLike = str | os.PathLike[str] | Mapping[str, Any] | Config | None
-Override = tuple[Keys, Any]
 STDIN = "-"
-
-# Setting a key over a shared config displaces the shared keys that only made sense without it.
-DISPLACES = {
-    "train.steps": ("epochs",),
-    "train.epochs": ("steps",),
-    "model.name": ("architecture",),
-    "model.architecture": ("name", "revision"),
-}
 
 
 def load_stages(config: ConfigLike, overrides: Sequence[str] = ()) -> dict[str, Config]:
@@ -34,15 +26,15 @@ def load_stages(config: ConfigLike, overrides: Sequence[str] = ()) -> dict[str, 
     A `stage:NAME` reference becomes the path at which that stage saves its model.
     """
     values, where = _read(config)
-    changes = [_parse_override(text) for text in overrides]
+    changes = [parse_override(text) for text in overrides]
     if "stages" in values or any(keys[0] == "stages" for keys, _ in changes):
         return _expand(values, changes, where)
-    run = validate(Config, _apply(values, changes), where)
+    run = validate(Config, overridden(values, changes), where)
     return {run.task: _link(run, {}, where)}
 
 
 def load_answering(values: dict[str, Any], overrides: Sequence[str]) -> AnsweringConfig:
-    return validate(AnsweringConfig, _apply(values, list(map(_parse_override, overrides))), "config")
+    return validate(AnsweringConfig, overridden(values, list(map(parse_override, overrides))), "config")
 
 
 def model_folder(config: Config) -> str:
@@ -109,57 +101,12 @@ def as_yaml(config: ConfigLike) -> str:
     return yaml_text.dump(values)
 
 
-def _parse_override(text: str) -> Override:
-    name, equals, value = text.partition("=")
-    keys = tuple(name.strip().split("."))
-    if not equals or not all(keys):
-        raise InputError(f"`{text}` is not an override. Write key=value, such as train.lr=1e-5.")
-    # Only brackets and quotes ask for YAML's structure: in other text, `:` and `#` mean themselves.
-    is_text = re.search(r"[:#\s*&!%@|>,]", value) and not value.startswith(("[", "{", "'", '"'))
-    return keys, anchor(value if is_text else yaml_text.parse(value, f"`{text}`"), Path.cwd(), keys)
-
-
-def _apply(values: Any, changes: Sequence[Override]) -> Any:
-    for keys, value in changes:
-        values = _set(values, keys, value)
-    return values
-
-
-def _set(node: Any, keys: Keys, value: Any, above: Keys = ()) -> Any:
-    """A copy of `node` with `value` at `keys`. A block is merged into the one already there."""
-    if not keys:
-        if not (isinstance(node, dict) and isinstance(value, dict)):
-            return value
-        kept = _undisplaced(node, value, above)
-        return kept | {key: _set(node.get(key), (), item, (*above, key)) for key, item in value.items()}
-    key, here = keys[0], (*above, keys[0])
-    if setting_name(above) == "ptx.data" and not isinstance(node, dict | None):
-        node = {"train": node}
-    if isinstance(node, list) or setting_name(above) == "rewards" == above[-1]:
-        items = list(node) if isinstance(node, list) else []
-        if not key.isdigit() or int(key) > len(items):
-            raise InputError(
-                f"`{'.'.join(here)}`: give an index from 0 to {len(items)}, or set the whole list."
-            )
-        old = items[int(key)] if int(key) < len(items) else None
-        items[int(key) : int(key) + 1] = [_set(old, keys[1:], value, here)]
-        return items
-    node = node if isinstance(node, dict) else {}
-    return _undisplaced(node, {key: value}, above) | {key: _set(node.get(key), keys[1:], value, here)}
-
-
-def _undisplaced(node: dict[str, Any], new: dict[str, Any], above: Keys) -> dict[str, Any]:
-    given = [setting_name((*above, key)) for key, value in new.items() if value is not None]
-    gone = {old for name in given for old in DISPLACES.get(name, ())}
-    return {key: value for key, value in node.items() if key not in gone}
-
-
 def _expand(values: dict[str, Any], changes: list[Override], where: str) -> dict[str, Config]:
     shared = dict(values)
-    stages = _apply(shared, [change for change in changes if change[0][0] == "stages"])["stages"]
+    stages = overridden(shared, [change for change in changes if change[0][0] == "stages"])["stages"]
     shared.pop("stages", None)
     general = [change for change in changes if change[0][0] not in ("stages", "output")]
-    output = _apply(shared, [change for change in changes if change[0] == ("output",)]).get("output")
+    output = overridden(shared, [change for change in changes if change[0] == ("output",)]).get("output")
     if not (isinstance(stages, dict) and stages and all(isinstance(own, dict) for own in stages.values())):
         raise InputError(f"{where}: `stages` maps names to runs, such as `sft: {{task: sft, ...}}`.")
     if not isinstance(output, str):
@@ -172,10 +119,10 @@ def _expand(values: dict[str, Any], changes: list[Override], where: str) -> dict
             raise InputError(f"{place}: a stage's name is its folder's name; use letters, digits, - and _.")
         task = own.get("task", shared.get("task"))
         inherited = {key: value for key, value in shared.items() if applies(key, task)}
-        run = _set(inherited | {"output": os.path.join(output, str(name))}, (), own)
+        run = with_value(inherited | {"output": os.path.join(output, str(name))}, (), own)
         # The command line beats the file, and an override of one stage beats an override of all.
-        run = _apply(run, [change for change in general if applies(change[0][0], task)])
-        run = _apply(run, [(keys[2:], value) for keys, value in changes if keys[:2] == ("stages", name)])
+        run = overridden(run, [change for change in general if applies(change[0][0], task)])
+        run = overridden(run, [(keys[2:], value) for keys, value in changes if keys[:2] == ("stages", name)])
         runs[str(name)] = _link(validate(Config, run, place), runs, place)
 
     for key in {*shared, *(keys[0] for keys, _ in general)}:

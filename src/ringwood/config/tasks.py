@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from ringwood.config.block import Block, Name, Share, Text
+from ringwood.config.block import Block, Name, OneOrMany, Share, Text
 from ringwood.config.data import DataConfig
 
 BUILT_IN_REWARDS = ("math", "regex", "length")
@@ -76,13 +76,8 @@ class RolloutConfig(Block):
     """Sample among the likeliest tokens that hold this much probability."""
     samples: PositiveInt = 1
     """Answers to each prompt: by default 8 for `grpo`. An evaluation takes one."""
-    stop: list[Annotated[str, Field(min_length=1)]] = []
+    stop: Annotated[list[Annotated[str, Field(min_length=1)]], OneOrMany] = []
     """Texts that end an answer, besides the end token. Rewards see the answer up to them."""
-
-    @field_validator("stop", mode="before")
-    @classmethod
-    def _one_or_many(cls, stop: Any) -> Any:
-        return [stop] if isinstance(stop, str) else stop
 
 
 class RewardConfig(Block):

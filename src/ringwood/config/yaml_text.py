@@ -52,13 +52,8 @@ def parse(text: str | bytes, where: str) -> Any:
         raise InputError(f"{where}{line}: not valid YAML: {error.problem}.") from None
     except yaml.YAMLError as error:
         raise InputError(f"{where}: not UTF-8 text: {' '.join(str(error).split())}.") from None
-    except (
-        ValueError,
-        TypeError,
-        AttributeError,
-        LookupError,
-        RecursionError,
-    ) as error:  # A tag, such as !!int.
+    except (ValueError, TypeError, AttributeError, LookupError, RecursionError) as error:
+        # From a tag, such as !!int.
         raise InputError(f"{where}: not valid YAML: {first_line(error):.200}.") from None
 
 

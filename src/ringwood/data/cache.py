@@ -10,6 +10,7 @@ from typing import Any
 
 import transformers
 
+from ringwood import portable
 from ringwood.config.data import DataConfig
 from ringwood.errors import InputError
 from ringwood.hashing import digest, digest_files
@@ -62,4 +63,4 @@ def _folder(settings: DataConfig) -> Path:
 
 @cache
 def _code() -> str:
-    return digest_files(sorted(Path(__file__).parent.rglob("*.py")))
+    return digest_files([*sorted(Path(__file__).parent.rglob("*.py")), Path(portable.__file__)])

@@ -113,8 +113,8 @@ def _split(
     count = min(max(round(share * len(examples)), 1), len(examples) - 1)
     order = stream(f"{key} split", seed).permutation(len(examples))
     if strata:
-        # Each class's examples are spread evenly along the order. Its last comes at the very end, to be
-        # trained on.
+        # Each class's examples are spread evenly along the order.
+        # Its last comes at the very end, to be trained on.
         sizes, seen, moments = Counter(strata), Counter[str](), []
         for name in (strata[index] for index in order):
             seen[name] += 1

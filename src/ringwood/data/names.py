@@ -8,8 +8,7 @@ from ringwood.config.data import Role
 USUAL = {
     "text": (
         "text", "sentence", "utterance", "review", "content", "message", "body", "tweet", "comment",
-        "comment_text",
-        "document", "query", "question",
+        "comment_text", "document", "query", "question",
     ),
     "label": ("label", "labels", "doc_label", "category", "class", "intent", "target", "sentiment", "topic"),
     "tokens": ("tokens", "words"),

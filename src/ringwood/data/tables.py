@@ -48,10 +48,8 @@ def sheet(path: Path, settings: DataConfig) -> Rows:
     try:
         with ZipFile(path) as archive:
             require_honest_size(path, sum(member.file_size for member in archive.infolist()))
-        with (
-            warnings.catch_warnings(action="ignore"),
-            path.open("rb") as file,
-        ):  # Of styles that it does not know.
+        # openpyxl warns of styles that it does not know.
+        with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
             yield from _sheet(file, path, settings.sheet)
     except InputError:
         raise

@@ -76,7 +76,7 @@ class Reading:
 
     def __call__(self, call: Call) -> Tensor:
         _, heads, rows, size = call.value.shape
-        both = torch.cat([call.key.to(call.value.dtype), call.value]).transpose(1, 2).unsqueeze(3)
+        both = call.both.transpose(1, 2).unsqueeze(3)
         # The heads that share a key go in as several queries of one head, so the cache is read once.
         queries = call.query.transpose(1, 2).reshape(rows, heads, -1, size).to(both.dtype)
         if len(self.extents) == 1:
@@ -127,7 +127,7 @@ class DecodingCache:
         copies = [copy for bucket in self.buckets if (copy := self._copier(bucket, paths))]
 
         def record(call: Call) -> Tensor:
-            both = torch.cat([call.key.to(call.value.dtype), call.value])
+            both = call.both
             for copy in copies:
                 copy(call.layer, both)
             return attend(call)

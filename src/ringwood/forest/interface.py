@@ -6,6 +6,7 @@ A model hands it the keyword `attend`, which says how to attend: over a forest, 
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface
 
@@ -33,6 +34,11 @@ class Call:
     @property
     def factor(self) -> float:
         return self.query.shape[-1] ** -0.5 if self.scale is None else self.scale
+
+    @property
+    def both(self) -> Tensor:
+        """Keys, then values. Under autocast, rotating the keys has widened them."""
+        return torch.cat([self.key.to(self.value.dtype), self.value])
 
 
 class Attend(Protocol):

@@ -40,7 +40,7 @@ class TiledAttention:
             self.plans[call.window] = [list(self._tiles(owner, call.window)) for owner in owners(self.circle)]
         # The heads that share a key are rows of one matrix: [key heads, tokens, group, head size].
         query = call.query[0].unflatten(0, (call.key.shape[1], -1)).transpose(1, 2) * call.factor
-        both = torch.cat([call.key.to(call.value.dtype), call.value])
+        both = call.both
         work = Work(self.plans[call.window], self.circle, call.dropout, new_seed() if call.dropout else 0)
         output = _Attention.apply(query.to(both.dtype).contiguous(), both.contiguous(), work)
         return output.transpose(0, 1).flatten(1, 2)[None]

@@ -20,7 +20,7 @@ from ringwood.inference.opening import open_config
 from ringwood.inference.predictors import LabelPredictor
 from ringwood.models import labelling
 from ringwood.models.labellers import Labeller, Tagger
-from ringwood.models.saving import FORMAT, written_whole
+from ringwood.models.saving import ABOUT, FORMAT, read_about, written_whole
 from ringwood.portable import Encoded, Exported, Text
 from ringwood.randomness import stream
 
@@ -72,7 +72,7 @@ def export_model(
         raise InputError(f"{model} is a model for {config.task}. Classifiers and taggers can be exported.")
     if runtime == "onnx":
         require_extra("onnx", "onnx", "onnxscript", "onnxruntime")
-    if folder.exists() and any(folder.iterdir()) and not (folder / "predict.py").exists():
+    if folder.exists() and not (folder.is_dir() and (_is_export(folder) or not any(folder.iterdir()))):
         raise InputError(
             f"{folder} has other files in it. Export to an empty folder, or over an earlier export."
         )
@@ -93,8 +93,12 @@ def export_model(
         shutil.copyfile(portable.__file__, draft / "predict.py")
         # int8 scales its activations by their largest, so in a batch one text would move another's scores.
         about = {"format": FORMAT, "runtime": runtime, "batch_size": 1 if int8 else BATCH_SIZE} | asdict(own)
-        (draft / "ringwood.json").write_text(json.dumps(about, indent=2) + "\n")
+        (draft / ABOUT).write_text(json.dumps(about, indent=2) + "\n")
         return _compare(Exported(draft), texts, encoded, expected, TOLERANCE["int8" if int8 else "float"])
+
+
+def _is_export(folder: Path) -> bool:
+    return "runtime" in read_about(folder / ABOUT)
 
 
 def _write_model(
@@ -133,9 +137,8 @@ def _write_onnx(module: nn.Module, inputs: dict[str, Tensor], shapes: Any, path:
     from onnxruntime.quantization import quantize_dynamic
 
     model = program.model_proto
-    del model.graph.value_info[
-        :
-    ]  # The quantizer transposes weights, and would trip over their recorded shapes.
+    # The quantizer transposes weights, and would trip over their recorded shapes.
+    del model.graph.value_info[:]
     logging.disable(logging.WARNING)
     try:
         quantize_dynamic(model, path, per_channel=True, reduce_range=True)

@@ -12,6 +12,7 @@ from ringwood.data.rendering import Renderer
 from ringwood.data.shapes import Chat
 from ringwood.data.templates import set_template
 from ringwood.inference.predictors import Predictor
+from ringwood.models import building
 from ringwood.randomness import stream
 from ringwood.rollout.answering import Answering
 from ringwood.rollout.rewards import Exchange
@@ -24,7 +25,7 @@ class Generator(Predictor):
         if choice or not tokenizer.chat_template:
             set_template(tokenizer, choice or "verbatim")
         self.renderer = Renderer(tokenizer)
-        model = self.source.language_model(self.runner.frozen_dtype, dropout=False)
+        model = building.language_model(self.source, self.runner.frozen_dtype, dropout=False)
         model.end_answers_with(self.renderer.end_token)
         self.network = self.runner.place("model", model, trained=False)
         self.limit = self.config.data.max_length or self.source.max_length or 2048
@@ -65,7 +66,7 @@ class Generator(Predictor):
             yield speech.more()
 
     def batch(self) -> Batch:
-        return Batch(self.network, self.runner.micro_tokens)
+        return Batch(self.runner, self.network)
 
     def tokens(self, chat: Chat) -> list[int]:
         return self.renderer.prompt(chat)

@@ -17,6 +17,7 @@ from ringwood.data.shapes import Fields
 from ringwood.errors import InputError
 from ringwood.inference.generator import Generator
 from ringwood.rollout.rewards import Rewards
+from ringwood.rollout.sampler import lengths
 
 UNSPACED = r"\u3040-\u30ff\u3400-\u9fff"  # Chinese and Japanese, which are measured by character.
 WORD = re.compile(rf"[{UNSPACED}]|[^\W{UNSPACED}]+")
@@ -35,10 +36,7 @@ def judge(model: Generator, records: Sequence[Record], rival: Generator | None) 
         exchanges, answers = zip(*each.exchanges(records), strict=True)
         texts = [exchange.answer for exchange in exchanges]
         scores, figures = rewards(exchanges) if rewards else (None, {})
-        figures |= {
-            "answer_length": fmean(len(answer.tokens) for answer in answers),
-            "cut_off": fmean(not answer.finished for answer in answers),
-        }
+        figures |= lengths(answers)
         known = [(text, right) for text, right in zip(texts, references, strict=True) if right is not None]
         return figures | distinct(texts) | (overlap(*zip(*known, strict=True)) if known else {}), scores
 

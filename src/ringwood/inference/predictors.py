@@ -13,14 +13,15 @@ from typing import Any
 from ringwood.config.data import as_records
 from ringwood.config.schema import Config
 from ringwood.data import shapes
+from ringwood.data.columns import text_of, with_usual_names
 from ringwood.data.files import Record, Source, placed
-from ringwood.data.labelled import FASTTEXT_LABEL, text_of, with_usual_names
+from ringwood.data.labelled import FASTTEXT_LABEL
 from ringwood.data.names import plain
 from ringwood.data.rendering import Renderer
 from ringwood.data.shapes import Fields
 from ringwood.errors import InputError
 from ringwood.forest.batch import Branch
-from ringwood.models import labelling
+from ringwood.models import building, labelling
 from ringwood.models.loading import ModelSource, quiet_transformers
 from ringwood.models.runner import Runner
 from ringwood.parallel.mesh import Mesh
@@ -71,8 +72,8 @@ class Predictor(ABC):
             records = Source("data.predict", [path], settings, keeps_blank_lines=True).records()
             yield from self.stream(replace(r, place=r.place.removeprefix(f"{scratch}/")) for r in records)
 
-    def stream(self, records: Iterator[Record], at_once: int = RECORDS_AT_ONCE) -> Iterator[dict[str, Any]]:
-        while batch := list(islice(records, at_once)):
+    def stream(self, records: Iterator[Record]) -> Iterator[dict[str, Any]]:
+        while batch := list(islice(records, RECORDS_AT_ONCE)):
             for record, added in zip(batch, self.answer(batch), strict=True):
                 own = (
                     record.value
@@ -132,7 +133,7 @@ class RewardPredictor(Predictor):
 
     def load(self) -> None:
         self.renderer = Renderer(self.source.tokenizer)
-        network = self.source.scorer(self.runner.frozen_dtype, trained=False)
+        network = building.scorer(self.source, self.runner.frozen_dtype, trained=False)
         self.network = self.runner.place("model", network, trained=False)
 
     def answer(self, records: Sequence[Record]) -> list[dict[str, Any]]:

@@ -16,7 +16,7 @@ from ringwood.forest.cache import DecodingCache, Extents, Reading
 from ringwood.forest.row import Row, whole
 from ringwood.models.matrices import Matrices
 from ringwood.models.networks import LanguageModel
-from ringwood.models.replay import Recorder
+from ringwood.models.replay import Recorder, Step
 
 Next = tuple[list[int], Tensor]
 """The unfinished rows, and the logits of each."""
@@ -26,6 +26,8 @@ class Decoding(Protocol):
     def step(self, tokens: dict[int, int], prompts: dict[int, Ids]) -> Next:
         """Add a token to each of these rows, and start those. Any other row is finished."""
 
+    def clear(self) -> None: ...
+
 
 class BatchedDecoding:
     """All rows in one forward pass. Equal prompts, and equal prefixes, are read once."""
@@ -33,10 +35,14 @@ class BatchedDecoding:
     def __init__(self, model: LanguageModel, micro_tokens: int) -> None:
         self.model = model
         self.micro_tokens = micro_tokens
-        self.cache = DecodingCache(model.device)
         self.recorder = Recorder(model.device)
-        self.extents: Extents = []
         self.matrices = Matrices(model, torch.bfloat16 if model.autocast else None)
+        self.clear()
+
+    def clear(self) -> None:
+        self.cache = DecodingCache(self.model.device)
+        self.extents: Extents = []
+        self.run: Step | None = None
 
     def step(self, tokens: dict[int, int], prompts: dict[int, Ids]) -> Next:
         self.cache.keep(tokens)
@@ -64,7 +70,7 @@ class BatchedDecoding:
                 columns.append((tokens[row], slot - first, slot))
             columns += [(0, 0, slot)] * (count - len(bucket.rows))  # Finished rows that still have a place.
         inputs = self.model.ids(list(zip(*columns, strict=True)))
-        if extents != self.extents:
+        if self.run is None or extents != self.extents:
             step = partial(_next_logits, self.model, self.matrices, extents)
             self.extents, self.run = extents, self.recorder.replaying(step, inputs)
         return list(places), self.run(inputs).index_select(0, self.model.ids(list(places.values())))
@@ -75,6 +81,9 @@ class SeparateDecoding:
 
     def __init__(self, model: LanguageModel) -> None:
         self.model = model
+        self.clear()
+
+    def clear(self) -> None:
         self.sequences: dict[int, list[int]] = {}
         self.caches: dict[int, dict[str, Cache]] = {}
 

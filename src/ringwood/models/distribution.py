@@ -28,11 +28,18 @@ class Distribution:
         if self.temperature != 1:
             logits = logits / self.temperature
         if self.top_k or self.top_p < 1:
-            excluded = logits < self._floor(logits.detach())
+            excluded = self._excluded(logits.detach())
             if keep is not None:
                 excluded.scatter_(1, keep[:, None], False)
             logits = logits.masked_fill(excluded, -torch.inf)
         return logits
+
+    def _excluded(self, logits: Tensor) -> Tensor:
+        if self.top_k == 1:  # Greedy, so a tie, which bfloat16 often gives, is not left to chance.
+            return torch.ones_like(logits, dtype=torch.bool).scatter_(
+                1, logits.argmax(1, keepdim=True), False
+            )
+        return logits < self._floor(logits)
 
     def _floor(self, logits: Tensor) -> Tensor:
         """The lowest logit that top-k and then top-p leave in each row."""

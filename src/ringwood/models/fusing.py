@@ -35,7 +35,7 @@ def _rms_norm(module: Any) -> nn.Module | None:
     if weights.keys() != {"weight"} or module.weight.ndim != 1 or module.weight.dtype != torch.float32:
         return None
     values = torch.linspace(-1, 2, len(module.weight)) * torch.tensor([[1.0], [1e-3]])  # Small, for epsilon.
-    return _if_equal(module, RMSNorm(module.weight, module.variance_epsilon), values)
+    return _if_equal(module, RMSNorm(module.weight, module.variance_epsilon), values.to(module.weight))
 
 
 def _swiglu(module: Any) -> nn.Module | None:
@@ -45,7 +45,7 @@ def _swiglu(module: Any) -> nn.Module | None:
     if any(isinstance(value, float) for value in vars(module).values()):
         return None  # A dropout rate would not show in the trial.
     values = torch.linspace(-50, 50, module.gate_proj.in_features).to(module.gate_proj.weight)
-    with torch.autocast("cpu", enabled=values.dtype == torch.bfloat16):
+    with torch.autocast(values.device.type, torch.bfloat16, enabled=values.dtype == torch.bfloat16):
         return _if_equal(module, SwiGLU(*(parts[name] for name in SWIGLU_PARTS)), values[None, None])
 
 

@@ -20,6 +20,10 @@ PASS_COST = 128
 
 
 class Labeller(Network):
+    @property
+    def pad_token(self) -> int | None:
+        return getattr(self.model.config.get_text_config(), "pad_token_id", None)
+
     def padded(self, inputs: dict[str, Tensor]) -> Tensor:
         """Scores at each position of a padded batch, under the model's own attention."""
         raise NotImplementedError
@@ -61,7 +65,7 @@ class Labeller(Network):
         of_length = defaultdict(list)
         for index, length in enumerate(lengths):
             # transformers' decoders refuse a batch unless their config names a pad token.
-            of_length[length, index if self.model.config.pad_token_id is None else None].append(index)
+            of_length[length, index if self.pad_token is None else None].append(index)
         return of_length.values()
 
 
@@ -74,12 +78,12 @@ class Scorer(Labeller):
     def readable(self, tokens: list[int], limit: int | None) -> list[int]:
         """A text to be rewarded. Too long a one keeps its first token, often CLS or BOS, and its end."""
         # transformers reads a decoder's score at the last token that is not its pad token.
-        while self.reads_any_token and len(tokens) > 1 and tokens[-1] == self.model.config.pad_token_id:
+        while self.reads_any_token and len(tokens) > 1 and tokens[-1] == self.pad_token:
             tokens = tokens[:-1]
         return tokens if limit is None or len(tokens) <= limit else tokens[:1] + tokens[1 - limit :]
 
     def add_dense_head(self, features: int) -> None:
-        self.add_head("dense", nn.Linear(features, self.model.config.num_labels))
+        self.add_head("dense", nn.Linear(features, self.model.config.num_labels), wide=True)
 
     def forward(self, forest: Forest) -> Tensor:
         scores = self.scores(self.aimed(forest))
@@ -139,7 +143,7 @@ class Tagger(Labeller):
         self.add_head("intent", nn.Linear(self.model.config.hidden_size, intents))
 
     def add_crf(self) -> None:
-        self.add_head("crf", crf.CRF(self.model.config.num_labels))
+        self.add_head("crf", crf.CRF(self.model.config.num_labels), wide=True)
 
     def forward(self, forest: Forest) -> Tensor:
         scores, labels = self.scores(forest), self.ids(forest.labels)

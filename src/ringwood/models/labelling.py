@@ -6,10 +6,10 @@ from transformers import AutoModelForTokenClassification
 
 from ringwood.errors import InputError
 from ringwood.forest.batch import Branch
-from ringwood.models import proof
+from ringwood.models import building, proof
 from ringwood.models.labellers import Labeller, Tagger
 from ringwood.models.loading import ModelSource
-from ringwood.models.saving import load_heads
+from ringwood.models.saving import HEADS, load_heads
 from ringwood.portable import Encoded, Encoder, Labelling, Text
 
 PROBLEMS = {
@@ -24,20 +24,27 @@ def load(
 ) -> Labeller:
     network: Labeller
     if labelling.task == "classify":
-        network = scorer = source.scorer(dtype, trained=learning, labels=labelling.labels, dropout=True)
+        network = scorer = building.scorer(
+            source, dtype, trained=learning, labels=labelling.labels, dropout=True
+        )
         scorer.model.config.problem_type = PROBLEMS[labelling.kind]
         if labelling.dense_scale:
             scorer.add_dense_head(len(labelling.dense_scale))
     else:
-        network = tagger = source.labeller(
-            Tagger, AutoModelForTokenClassification, dtype, labelling.tags if learning else None, dropout=True
+        network = tagger = building.labeller(
+            source,
+            Tagger,
+            AutoModelForTokenClassification,
+            dtype,
+            labelling.tags if learning else None,
+            dropout=True,
         )
         if labelling.labels:
             tagger.add_intent_head(len(labelling.labels))
         if crf if learning else labelling.transitions:
             tagger.add_crf()
         proof.prove(tagger)
-    load_heads(network, source.name)
+    load_heads(network, source.file(HEADS))
     return network
 
 

@@ -1,38 +1,32 @@
-"""A hub name, a folder or an architecture -> a tokenizer and a proved network, on the CPU."""
+"""A hub name, a folder or an architecture -> a tokenizer, a config and weights."""
 
 import os
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any
 
 import torch
 import transformers
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import EntryNotFoundError
 from transformers import (
     CONFIG_MAPPING,
     AutoConfig,
-    AutoModelForCausalLM,
-    AutoModelForMaskedLM,
-    AutoModelForSequenceClassification,
     AutoTokenizer,
     PreTrainedConfig,
     PreTrainedModel,
     PreTrainedTokenizerBase,
 )
 
-from ringwood.config.schema import ModelConfig
+from ringwood.config.schema import Config, ModelConfig
 from ringwood.errors import InputError, did_you_mean, first_line
-from ringwood.models import proof
-from ringwood.models.labellers import Labeller, Scorer
-from ringwood.models.masked import MaskedModel
-from ringwood.models.networks import LanguageModel
 from ringwood.models.positions import extend, reserved_positions
-from ringwood.models.saving import load_heads, read_about
+from ringwood.models.saving import ABOUT, read_about
 from ringwood.randomness import torch_seed
-
-L = TypeVar("L", bound=Labeller)
 
 DROPOUT_KEY = re.compile(r"dropout|pdrop|layerdrop|drop_path")
 POSITIONS = "max_position_embeddings"
@@ -50,6 +44,11 @@ class ModelSource:
     """One that was made for this run, and not loaded by name."""
     wanted_length: int | None = None
     """A model from scratch gets at least this many positions."""
+
+    @classmethod
+    def named(cls, key: str, name: str | None, config: Config) -> "ModelSource":
+        """A model that serves the one being trained, and takes none of its settings."""
+        return cls(key, ModelConfig(name=name, trust_remote_code=config.model.trust_remote_code), config.seed)
 
     @property
     def name(self) -> str:
@@ -70,7 +69,17 @@ class ModelSource:
     @cached_property
     def about(self) -> dict[str, Any]:
         """Its ringwood.json, if it has one."""
-        return read_about(self.name) if self.settings.name else {}
+        return read_about(self.file(ABOUT))
+
+    def file(self, name: str) -> Path | None:
+        """One that only Ringwood's models have, from the model's folder or from the hub."""
+        if not self.settings.name:
+            return None
+        if os.path.isdir(self.name):
+            return path if (path := Path(self.name, name)).exists() else None
+        with self._loading(self.name, self.name), suppress(EntryNotFoundError):
+            return Path(hf_hub_download(self.name, name, revision=self.settings.revision))
+        return None
 
     @property
     def labels(self) -> list[str]:
@@ -100,72 +109,6 @@ class ModelSource:
     def vocabulary_size(self) -> int:
         return self.config().get_text_config().vocab_size
 
-    def language_model(self, dtype: torch.dtype, *, dropout: bool) -> LanguageModel:
-        config = self.config(dropout=dropout)
-        model, missing = self._weights(AutoModelForCausalLM, config, dtype)
-        self._refuse_missing(missing, "a causal language model")
-        network = LanguageModel(model, has_dropout=any(_dropouts(config).values())).eval()
-        if not proof.is_causal(network):
-            raise InputError(
-                f"`{self.key}`: {self.name} is an encoder, and this task needs a causal language model."
-            )
-        network.plain_head = proof.has_plain_head(network)
-        proof.prove(network)
-        return network
-
-    def masked_model(self, dtype: torch.dtype, *, order: bool) -> MaskedModel:
-        config = self.config()
-        model, missing = self._weights(AutoModelForMaskedLM, config, dtype)
-        self._refuse_missing(missing, "a masked language model")
-        network = MaskedModel(model, has_dropout=any(_dropouts(config).values()))
-        if order:
-            network.add_order_head()
-        load_heads(network, self.name)
-        proof.prove(network.eval())
-        return network
-
-    def scorer(
-        self, dtype: torch.dtype, *, trained: bool, labels: Sequence[str] = ("score",), dropout: bool = False
-    ) -> Scorer:
-        """A sequence classifier. One that is to be trained has these labels, and may get a new head."""
-        auto = AutoModelForSequenceClassification
-        network = self.labeller(Scorer, auto, dtype, labels if trained else None, dropout=dropout)
-        if network.new_weights and hasattr(network.model.config, "classifier_pooling"):
-            network.model.config.classifier_pooling = "cls"  # A mean would need every token as a target.
-        network.reads_any_token = proof.has_plain_score(network)
-        if network.causal and not network.reads_any_token:
-            network.causal, network.obstacle = False, "it is a decoder without a plain score head"
-        else:
-            proof.prove(network)
-        return network
-
-    def labeller(
-        self, kind: type[L], auto: Any, dtype: torch.dtype, labels: Sequence[str] | None, *, dropout: bool
-    ) -> L:
-        """With `labels`, a head that the files lack is made new."""
-        config = self.config(dropout=dropout)
-        if labels:
-            config.id2label, config.problem_type = dict(enumerate(labels)), None
-            config.label2id = {label: index for index, label in enumerate(labels)}
-        model, missing = self._weights(auto, config, dtype)
-        in_base = [
-            name
-            for name in missing
-            if name.startswith(f"{model.base_model_prefix}.") and "pooler" not in name
-        ]
-        self._refuse_missing(
-            *((in_base, "a whole model") if labels else (missing, "a trained reward model or classifier"))
-        )
-        # A head may have dropout of which the config says nothing.
-        modules = [module for module in model.modules() if isinstance(module, torch.nn.Dropout)]
-        if (rate := self._rate(dropout)) is not None:
-            for module in modules:
-                module.p = rate
-        rates = [*_dropouts(config).values(), *(module.p for module in modules)]
-        network = kind(model, has_dropout=any(rates)).eval()
-        network.causal, network.new_weights = proof.is_causal(network), set(missing)
-        return network
-
     def config(self, *, dropout: bool = True) -> PreTrainedConfig:
         config = self._read_config({})
         known = {*config.to_dict(), *config.attribute_map}
@@ -178,11 +121,11 @@ class ModelSource:
         }:
             config = self._read_config(changes)
         # In the config, because some models, such as OPT, have dropout but no Dropout module.
-        if (rate := self._rate(dropout)) is not None:
-            config.get_text_config().update(dict.fromkeys(_dropouts(config), rate))
+        if (rate := self.dropout_rate(dropout)) is not None:
+            config.get_text_config().update(dict.fromkeys(dropouts(config), rate))
         return config
 
-    def _rate(self, dropout: bool) -> float | None:
+    def dropout_rate(self, dropout: bool) -> float | None:
         """None leaves the model its own."""
         return self.settings.dropout if dropout else 0.0
 
@@ -205,7 +148,7 @@ class ModelSource:
                 )
             return config
 
-    def _weights(
+    def weights(
         self, auto: Any, config: PreTrainedConfig, dtype: torch.dtype
     ) -> tuple[PreTrainedModel, list[str]]:
         """The model, and the names of the weights that its files lack."""
@@ -241,13 +184,6 @@ class ModelSource:
             **self._hub_options(self.name),
         )
         return model, sorted([*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])])
-
-    def _refuse_missing(self, missing: list[str], needed: str) -> None:
-        if missing:
-            raise InputError(
-                f"`{self.key}`: {self.name} is not {needed}: it has no weights of the right shape for "
-                f"{', '.join(missing[:3])}{', ...' * (len(missing) > 3)}, which would be random."
-            )
 
     def _hub_options(self, name: str) -> dict[str, Any]:
         revision = self.settings.revision if name == self.settings.name else None
@@ -289,7 +225,7 @@ def quiet_transformers() -> Iterator[None]:
             logging.enable_progress_bar()
 
 
-def _dropouts(config: PreTrainedConfig) -> dict[str, float]:
+def dropouts(config: PreTrainedConfig) -> dict[str, float]:
     values = config.get_text_config().to_dict()
     return {
         key: value for key, value in values.items() if DROPOUT_KEY.search(key) and type(value) in (int, float)

@@ -85,12 +85,15 @@ class Network(nn.Module):
     def arithmetic(self) -> AbstractContextManager[Any]:
         return torch.autocast(self.device.type, torch.bfloat16) if self.autocast else nullcontext()
 
-    def add_head(self, name: str, head: nn.Module) -> None:
+    def add_head(self, name: str, head: nn.Module, *, wide: bool = False) -> None:
+        """A `wide` one works on finished scores, which are at least float32."""
         for layer in head.modules():
             if isinstance(layer, nn.Linear):
                 nn.init.normal_(layer.weight, std=0.02)
                 nn.init.zeros_(layer.bias)
-        self.heads[name] = head.to(self.model.dtype)
+        self.heads[name] = head.to(
+            torch.promote_types(self.model.dtype, torch.float32) if wide else self.model.dtype
+        )
 
     def adapt(self, settings: LoraConfig, dtype: torch.dtype) -> None:
         """Freeze the model, and train an adapter and the heads, in `dtype`."""
@@ -169,10 +172,10 @@ class Network(nn.Module):
 
     def outputs(self, row: Row) -> Tensor:
         """All that the flat row is trusted with. It is proved equal to `own_outputs`."""
-        return self.hidden(row)
+        raise NotImplementedError
 
     def own_outputs(self, branch: Branch) -> Tensor:
-        return self.model.base_model(**self.own_inputs([branch]))[0][0]
+        raise NotImplementedError
 
     def over_vocabulary(
         self, judge: Callable[[Tensor, Tensor], Tensor], hidden: Tensor, labels: Tensor
@@ -214,6 +217,13 @@ class LanguageModel(Network):
     def end_tokens(self) -> set[int]:
         ends = self.model.generation_config.eos_token_id
         return set(ends) if isinstance(ends, list) else {ends} - {None}
+
+    def bytes_per_cached_token(self) -> int:
+        config = self.model.config.get_text_config()
+        heads = getattr(config, "num_attention_heads", 1)
+        size = getattr(config, "head_dim", None) or config.hidden_size // heads
+        values = 2 * config.num_hidden_layers * (getattr(config, "num_key_value_heads", None) or heads) * size
+        return values * (2 if self.autocast else self.model.dtype.itemsize)
 
     def end_answers_with(self, token: int) -> None:
         """Recorded in the generation config, so that the saved model stops there in transformers too."""

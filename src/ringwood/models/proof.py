@@ -52,7 +52,7 @@ def has_plain_head(network: LanguageModel) -> bool:
 @torch.no_grad()
 def has_plain_score(network: Scorer) -> bool:
     model, tokens = network.model, network.ids(probe(network).branches[0].tokens)[None]
-    if not hasattr(model, "score") or not is_causal(network):
+    if not hasattr(model, "score") or not network.causal:
         return False
     return _close(model.score(model.base_model(input_ids=tokens)[0][:, -1]), model(input_ids=tokens).logits)
 
@@ -101,6 +101,8 @@ def _check_calls(calls: list[Call], config: PreTrainedConfig, causal: bool) -> N
     layers = config.num_hidden_layers
     if len(calls) != layers or len({call.layer for call in calls}) != layers:
         raise UnsupportedAttention("it does not call transformers' attention interface once in each layer")
+    if any(call.key.shape != call.value.shape for call in calls):
+        raise UnsupportedAttention("its keys and values differ in size")
     window = getattr(config, "sliding_window", None) or None
     if window and not causal:
         window += 1  # An encoder's config counts the tokens on each side.

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from torch import Tensor
 
 from ringwood.forest.packing import Group
+from ringwood.models import building
 from ringwood.models.distribution import UNCHANGED, Distribution
 from ringwood.models.loading import ModelSource
 from ringwood.models.networks import LanguageModel
@@ -19,7 +20,7 @@ class Reference:
         self.runner = runner
         self.network = policy
         if not policy.adapter:
-            frozen = source.language_model(runner.frozen_dtype, dropout=False)
+            frozen = building.language_model(source, runner.frozen_dtype, dropout=False)
             self.network = runner.place("reference", frozen, trained=False)
 
     def log_probs(self, groups: Sequence[Group], distribution: Distribution = UNCHANGED) -> list[Tensor]:

@@ -15,7 +15,7 @@ from ringwood.forest.dropout import quicken_dropout
 from ringwood.forest.packing import Group
 from ringwood.models.fusing import fuse_layers
 from ringwood.models.hardware import Hardware
-from ringwood.models.networks import Network
+from ringwood.models.networks import LanguageModel, Network
 from ringwood.models.products import quicken_products, store_for_reading
 from ringwood.parallel.layout import Layout, local
 from ringwood.parallel.mesh import Mesh
@@ -27,6 +27,8 @@ N = TypeVar("N", bound=Network)
 # activations, to spread the cost of its many short calls.
 CPU_TOKENS, CPU_ACTIVATION_BYTES = 512, 0.6e9
 MICRO_TOKENS_RANGE = (128, 16_384)
+# A cached token takes about this many times less memory than one that is trained on without recomputation.
+CACHED_PER_MICRO_TOKEN = 16
 
 
 class Runner:
@@ -125,17 +127,24 @@ class Runner:
             values |= {index: [next(parts).clone() for _ in groups[index]] for index in indices}
         return [part for group in self.mesh.merge(values) for part in group]
 
-    def _fitting_tokens(self) -> int:
-        """As many tokens as fit in half of the memory that weights, gradients and AdamW leave."""
+    def cached_tokens(self, model: LanguageModel) -> int:
+        """How many tokens decoding may keep the keys and values of."""
+        fitting = int(self._spare_bytes() / model.bytes_per_cached_token())
+        return max(min(self.micro_tokens * CACHED_PER_MICRO_TOKEN, fitting), 1)
+
+    def _spare_bytes(self) -> float:
+        """Half of the memory that weights, gradients and AdamW leave."""
         fixed = sum(
             local(weight).nbytes * (4 if weight.requires_grad else 1)
             for network in self.networks.values()
             for weight in network.parameters()
         )
-        budget = (self.hardware.memory - fixed * (not self.layout.offload)) / 2
+        return (self.hardware.memory - fixed * (not self.layout.offload)) / 2
+
+    def _fitting_tokens(self) -> int:
         recompute = self.config.train.recompute
         each = max(network.bytes_per_token(recompute=recompute) for network in self.networks.values())
-        tokens = budget / each
+        tokens = self._spare_bytes() / each
         if self.hardware.device.type == "cpu":
             # Each micro-batch reads a shared prefix again, and a rollout's sequences share the most.
             enough = CPU_TOKENS * (3 if self.config.rewards else 1)

@@ -1,6 +1,7 @@
 """A trained model -> a folder that plain transformers loads."""
 
 import json
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,11 +12,12 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from transformers import GenerationConfig, PreTrainedTokenizerBase
 
-from ringwood.errors import InputError, first_line, not_written
+from ringwood.errors import InputError, first_line, not_written, require_format
 from ringwood.models.networks import Network
 
 FORMAT = 1
-HEADS = "heads.safetensors"
+ABOUT, HEADS = "ringwood.json", "heads.safetensors"
+WEIGHTS = re.compile(r"model.*\.(safetensors|onnx|pt2).*")
 SAMPLING_KEYS = ("temperature", "top_k", "top_p", "min_p", "typical_p", "epsilon_cutoff", "eta_cutoff")
 
 
@@ -32,12 +34,15 @@ def save_model(
         (network.adapter.merged() if network.adapter else network.model).save_pretrained(draft)
         _save_heads(network, draft)
         tokenizer.save_pretrained(draft)
-        (draft / "ringwood.json").write_text(json.dumps({"format": FORMAT, **about}, indent=2) + "\n")
+        (draft / ABOUT).write_text(json.dumps({"format": FORMAT, **about}, indent=2) + "\n")
 
 
 @contextmanager
 def written_whole(folder: Path) -> Iterator[Path]:
-    """A draft to fill, which then takes the folder's place. The folder appears whole or not at all."""
+    """A draft to fill, which then takes the folder's place, whole or not at all.
+
+    Files that the user has added to the folder stay, but no old weights, which could be loaded by mistake.
+    """
     draft = folder.with_name(f".{folder.name}.partial")
     shutil.rmtree(draft, ignore_errors=True)
     try:
@@ -46,6 +51,9 @@ def written_whole(folder: Path) -> Iterator[Path]:
         if folder.exists():
             folder.rename(draft / ".old")  # So that a half-deleted one never has the name.
         draft.rename(folder)
+        for entry in (folder / ".old").glob("*"):
+            if not ((folder / entry.name).exists() or WEIGHTS.fullmatch(entry.name)):
+                entry.rename(folder / entry.name)
     except (OSError, SafetensorError) as error:
         raise not_written(folder, first_line(error)) from None
     finally:
@@ -53,16 +61,15 @@ def written_whole(folder: Path) -> Iterator[Path]:
             shutil.rmtree(leftover, ignore_errors=True)
 
 
-def read_about(folder: str) -> dict[str, Any]:
-    if not (path := Path(folder, "ringwood.json")).exists():
+def read_about(path: Path | None) -> dict[str, Any]:
+    if not (path and path.exists()):
         return {}
     try:
         about = json.loads(path.read_bytes())
         version = about["format"]
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} cannot be read: {first_line(error)}.") from None
-    if version > FORMAT:
-        raise InputError(f"{folder} has format {version}, from a later Ringwood. Upgrade to open it.")
+    require_format(path.parent, version, FORMAT)
     return about
 
 
@@ -71,9 +78,9 @@ def _save_heads(network: Network, folder: Path) -> None:
         save_file(network.heads.state_dict(), folder / HEADS)
 
 
-def load_heads(network: Network, folder: str) -> None:
+def load_heads(network: Network, path: Path | None) -> None:
     """Start the network's heads from those of the same shape that an earlier run saved there."""
-    if (path := Path(folder, HEADS)).exists():
+    if path:
         own, saved = network.heads.state_dict(), load_file(path)
         fitting = {
             name: saved[name] for name in own.keys() & saved.keys() if own[name].shape == saved[name].shape

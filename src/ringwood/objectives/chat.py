@@ -10,6 +10,7 @@ from ringwood.data.files import Source
 from ringwood.data.readers import ChatReader
 from ringwood.data.rendering import Renderer
 from ringwood.data.templates import set_template
+from ringwood.models import building
 from ringwood.models.networks import LanguageModel
 from ringwood.objectives.base import Objective
 
@@ -22,7 +23,7 @@ class ChatObjective(Objective):
         return store.load(source, reader, self.runner.mesh)
 
     def load_policy(self, *, dropout: bool) -> LanguageModel:
-        policy = self.source.language_model(self.dtype, dropout=dropout)
+        policy = building.language_model(self.source, self.dtype, dropout=dropout)
         policy.end_answers_with(self.renderer.end_token)
         self.model = self.train("model", policy, self.config.train.lr)
         return policy

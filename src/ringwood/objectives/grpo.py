@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ringwood.data.examples import Example
 from ringwood.objectives import losses
+from ringwood.objectives.advantages import group_advantages, whitened
 from ringwood.objectives.base import Item, Plan, Term, count_targets
 from ringwood.objectives.on_policy import OnPolicy
 from ringwood.rollout.episodes import Episodes
@@ -56,8 +57,8 @@ class GRPO(OnPolicy):
                 float(r) - self.settings.kl_coef * kl
                 for r, kl in zip(rewards.flatten(), to_come, strict=True)
             ]
-            return list(losses.whitened(torch.cat(returns)).split(list(map(len, returns))))
-        advantages = losses.group_advantages(rewards, self.settings.variant).flatten().tolist()
+            return list(whitened(torch.cat(returns)).split(list(map(len, returns))))
+        advantages = group_advantages(rewards, self.settings.variant).flatten().tolist()
         return list(map(torch.full_like, episodes.log_probs, advantages))
 
     def _term(self, episodes: Episodes, advantages: list[Tensor], minibatch: list[int]) -> Term:

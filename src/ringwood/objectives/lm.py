@@ -6,6 +6,7 @@ from ringwood.data.corpus.loading import Corpus
 from ringwood.data.examples import Example, Examples
 from ringwood.data.files import Source
 from ringwood.forest.batch import Branch
+from ringwood.models import building
 from ringwood.models.networks import Network
 from ringwood.objectives import losses
 from ringwood.objectives.base import Item, Metrics, Objective, Plan, Term, count_targets
@@ -16,7 +17,7 @@ class LM(Objective):
         return Corpus(self.source.tokenizer, self.max_length, self.runner.mesh).packed(source)
 
     def load_models(self) -> None:
-        model = self.source.language_model(self.dtype, dropout=True)
+        model = building.language_model(self.source, self.dtype, dropout=True)
         self.model = self.train("model", model, self.config.train.lr)
 
     def prepare(self, step: int, examples: Sequence[Example]) -> Plan:

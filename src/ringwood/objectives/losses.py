@@ -5,10 +5,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ringwood.forest.batch import sent
+from ringwood.objectives.advantages import generalized_advantages
 from ringwood.objectives.base import Sums
-
-# Rewards or advantages that vary by less than this differ only by the rounding in their KL.
-NOISE_VARIANCE = 1e-10
 
 
 def language_modelling(log_probs: Tensor) -> Sums:
@@ -143,14 +141,6 @@ def group_policy(
     return {"loss": weights @ each} | figures
 
 
-def group_advantages(rewards: Tensor, variant: str) -> Tensor:
-    """A row for each prompt. Equal rewards give exactly zero, which their rounded mean would not."""
-    centred = (rewards - rewards.mean(1, keepdim=True)) * (rewards != rewards[:, :1]).any(1, keepdim=True)
-    if variant == "rloo":
-        return centred * rewards.shape[1] / (rewards.shape[1] - 1)
-    return centred if variant == "dr_grpo" else centred / (rewards.std(1, keepdim=True) + 1e-4)
-
-
 def clipped_value(scores: Tensor, old_values: Tensor, returns: Tensor, clip: float) -> Sums:
     values = scores[:, 0]
     plain = (values - returns).square()
@@ -166,22 +156,6 @@ def first_value(scores: Tensor, rewards: Tensor, lengths: Tensor, *, gamma: floa
     return clipped_value(scores, old, returns, clip=0.0)
 
 
-def generalized_advantages(rewards: Tensor, values: Tensor, gamma: float, lam: float) -> Tensor:
-    """GAE over one answer, after whose last token nothing more is earned."""
-    advantages = rewards + gamma * F.pad(values[1:], (0, 1)) - values
-    for reach in (2**power for power in range((len(values) - 1).bit_length())):
-        # Each sum so far covers `reach` tokens, and takes in the one that follows it.
-        advantages = advantages + (gamma * lam) ** reach * F.pad(advantages[reach:], (0, reach))
-    return advantages
-
-
-def whitened(values: Tensor) -> Tensor:
-    """Mean 0 and variance 1. A lone value, or equal ones, carry no signal and give zeros."""
-    centred = values.double() - values.double().mean()
-    variance = centred.square().sum() / max(len(values) - 1, 1)
-    return (centred * torch.rsqrt(variance + 1e-8) * (variance > NOISE_VARIANCE)).to(values.dtype)
-
-
 def _clipped(log_ratio: Tensor, advantages: Tensor, low: float, high: float) -> tuple[Tensor, Sums]:
     ratio = log_ratio.exp()
     plain, clipped = -advantages * ratio, -advantages * ratio.clamp(1 - low, 1 + high)
@@ -195,7 +169,7 @@ def _clipped(log_ratio: Tensor, advantages: Tensor, low: float, high: float) -> 
 def _margins(scores: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
     """Each record's scores come best first.
 
-    Gives each better less each worse; a record's share a weight of one.
+    Gives the margin of each better answer over each worse one, and weights that sum to 1 in each record.
     """
     record = torch.repeat_interleave(sizes)
     better, worse = torch.nonzero((record[:, None] == record).triu(1), as_tuple=True)

@@ -13,6 +13,7 @@ from ringwood.data.examples import Example, Examples
 from ringwood.data.files import Source
 from ringwood.errors import InputError
 from ringwood.forest.batch import Branch
+from ringwood.models import building
 from ringwood.objectives import losses
 from ringwood.objectives.base import Item, Metrics, Objective, Plan, Term
 from ringwood.randomness import stream
@@ -32,7 +33,7 @@ class MLM(Objective):
         return corpus.passages(source, by_sentence=self.config.mlm.sentence_order)
 
     def load_models(self) -> None:
-        model = self.source.masked_model(self.dtype, order=self.config.mlm.sentence_order)
+        model = building.masked_model(self.source, self.dtype, order=self.config.mlm.sentence_order)
         self.model = self.train("model", model, self.config.train.lr)
 
     def prepare(self, step: int, examples: Sequence[Example]) -> Plan:

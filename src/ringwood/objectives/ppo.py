@@ -6,13 +6,14 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ringwood.config.schema import ModelConfig
 from ringwood.config.tasks import PPOConfig
 from ringwood.data.examples import Example
 from ringwood.errors import InputError
+from ringwood.models import building
 from ringwood.models.labellers import Scorer
 from ringwood.models.loading import ModelSource
 from ringwood.objectives import losses
+from ringwood.objectives.advantages import NOISE_VARIANCE, generalized_advantages, whitened
 from ringwood.objectives.base import Item, Metrics, Plan, Term, count_targets
 from ringwood.objectives.on_policy import OnPolicy
 from ringwood.rollout.episodes import Episodes
@@ -49,10 +50,10 @@ class Experience:
         self.note(answers, scores)
         settings, (values, returns, advantages) = self.settings, self.table
         for own, rewards, estimates in zip(self.advantages, self.rewards, self.values, strict=True):
-            own.copy_(losses.generalized_advantages(rewards, estimates, settings.gamma, settings.lam))
+            own.copy_(generalized_advantages(rewards, estimates, settings.gamma, settings.lam))
         returns.copy_(advantages + values)
         if settings.whiten:
-            advantages.copy_(losses.whitened(advantages))
+            advantages.copy_(whitened(advantages))
         return {"explained_variance": _explained_variance(values, returns)}
 
 
@@ -100,8 +101,7 @@ class PPO(OnPolicy):
         """From `ppo.critic`; else a reward model that reads the policy's tokens; else the policy."""
         dtype, name = self.dtype, self.config.ppo.critic
         if name:
-            settings = ModelConfig(name=name, trust_remote_code=self.config.model.trust_remote_code)
-            source = ModelSource("ppo.critic", settings, self.config.seed)
+            source = ModelSource.named("ppo.critic", name, self.config)
         else:
             decoders = [
                 r.source
@@ -109,7 +109,7 @@ class PPO(OnPolicy):
                 if r.network.reads_any_token and r.label is None
             ]
             source = next(filter(self._reads_the_policy, decoders), self.source)
-        critic = source.scorer(dtype, trained=True)
+        critic = building.scorer(source, dtype, trained=True)
         if not (critic.reads_any_token and self._reads_the_policy(source)):
             raise InputError(
                 f"`ppo.critic`: {source.name} cannot be the critic, which must be a decoder with the "
@@ -135,6 +135,6 @@ class PPO(OnPolicy):
 
 def _explained_variance(values: Tensor, returns: Tensor) -> float:
     variance = float(returns.var(correction=0))
-    if variance <= losses.NOISE_VARIANCE:
+    if variance <= NOISE_VARIANCE:
         return 0.0
     return 1 - float((returns - values).var(correction=0)) / variance

@@ -7,6 +7,7 @@ import torch
 from ringwood.data.examples import Example
 from ringwood.data.readers import Rankings
 from ringwood.forest.batch import Branch
+from ringwood.models import building
 from ringwood.objectives import losses
 from ringwood.objectives.base import Item, Plan, Term
 from ringwood.objectives.chat import ChatObjective
@@ -20,11 +21,10 @@ class RewardModel(ChatObjective):
         return self.source.tokenizer.cls_token is None
 
     def load_models(self) -> None:
-        scorer = self.source.scorer(self.dtype, trained=self.runner.learning)
-        config = scorer.model.config
+        scorer = building.scorer(self.source, self.dtype, trained=self.runner.learning)
         # transformers reads the last token that is not the pad token. It must read the one that we train.
-        if scorer.reads_any_token and config.pad_token_id == self.renderer.last_token:
-            config.pad_token_id = None
+        if scorer.reads_any_token and scorer.pad_token == self.renderer.last_token:
+            scorer.model.config.get_text_config().pad_token_id = None
         self.model = self.train("model", scorer, self.config.train.lr)
 
     def prepare(self, step: int, examples: Sequence[Example]) -> Plan:

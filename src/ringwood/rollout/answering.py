@@ -35,8 +35,7 @@ class Answering:
         return text[: min((text.find(stop) for stop in self.settings.stop if stop in text), default=None)]
 
     def settled(self, prompt: Sequence[int], answer: list[int]) -> str:
-        """Of an unfinished answer, the text that later tokens cannot change: no part of a character or a
-        stop."""
+        """The text that later tokens cannot change: no part of a character or of a stop."""
         text = self.text(prompt, answer).rstrip("\ufffd")
         starts = (
             size for stop in self.settings.stop for size in range(len(stop)) if text.endswith(stop[:size])

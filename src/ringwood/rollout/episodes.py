@@ -18,7 +18,7 @@ from ringwood.models.runner import Runner
 from ringwood.randomness import stream
 from ringwood.rollout.answering import Answering
 from ringwood.rollout.rewards import Exchange, Rewards
-from ringwood.rollout.sampler import Answer, sample
+from ringwood.rollout.sampler import Answer, lengths, sample
 
 
 @dataclass(frozen=True)
@@ -76,11 +76,8 @@ class Rollouts:
         kl = [own - theirs for own, theirs in zip(log_probs, reference, strict=True)]
 
         metrics |= {"kl": fmean(float(tokens.sum()) for tokens in kl)} if self.reference else {}
-        metrics |= {
-            "entropy": fmean(entropy for answer in answers for entropy in answer.entropies),
-            "answer_length": fmean(len(answer.tokens) for answer in answers),
-            "cut_off": fmean(not answer.finished for answer in answers),
-        }
+        metrics["entropy"] = fmean(entropy for answer in answers for entropy in answer.entropies)
+        metrics |= lengths(answers)
         shown = [
             {"prompt": exchange.prompt.chat.as_given, "answer": exchange.answer, "reward": score}
             for exchange, score in zip(exchanges, scores.tolist(), strict=True)

@@ -16,13 +16,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ringwood.config.schema import ModelConfig
 from ringwood.config.tasks import BUILT_IN_REWARDS, RewardConfig
 from ringwood.data.messages import BadRecord, say
 from ringwood.data.readers import Prompt
 from ringwood.data.rendering import Renderer
 from ringwood.errors import InputError, did_you_mean, first_line
 from ringwood.forest.batch import Branch
+from ringwood.models import building
 from ringwood.models.loading import ModelSource
 from ringwood.models.runner import Runner
 from ringwood.rollout.built_in import built_in
@@ -76,13 +76,11 @@ class ModelReward:
     """A classifier's score or, if it has several classes, the probability of one."""
 
     def __init__(self, key: str, settings: RewardConfig, runner: Runner) -> None:
-        config = runner.config
-        model = ModelConfig(name=settings.model, trust_remote_code=config.model.trust_remote_code)
-        self.source = ModelSource(f"{key}.model", model, config.seed)
+        self.source = ModelSource.named(f"{key}.model", settings.model, runner.config)
         self.renderer = Renderer(self.source.tokenizer)
         self.runner = runner
         self.network = runner.place(
-            key, self.source.scorer(runner.frozen_dtype, trained=False), trained=False
+            key, building.scorer(self.source, runner.frozen_dtype, trained=False), trained=False
         )
         self.label = self._label(key, settings.label)
 

@@ -5,6 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import count
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -19,9 +20,6 @@ from ringwood.models.distribution import Distribution
 from ringwood.models.networks import LanguageModel
 from ringwood.models.runner import Runner
 
-# A cached token takes about this many times less memory than one that is being trained on.
-CACHED_PER_MICRO_TOKEN = 16
-
 
 @dataclass
 class Answer:
@@ -30,6 +28,13 @@ class Answer:
     entropies: list[float] = field(default_factory=list)
     finished: bool = False
     """It came to its end before the limit cut it off."""
+
+
+def lengths(answers: Sequence[Answer]) -> dict[str, float]:
+    return {
+        "answer_length": fmean(len(answer.tokens) for answer in answers),
+        "cut_off": fmean(not answer.finished for answer in answers),
+    }
 
 
 @dataclass(eq=False)
@@ -54,14 +59,20 @@ class Request:
 class Batch:
     """Requests that are decoded together. Waiting ones join as the cache has room."""
 
-    def __init__(self, model: LanguageModel, micro_tokens: int) -> None:
+    def __init__(self, runner: Runner, model: LanguageModel) -> None:
         self.decoding: Decoding = (
-            BatchedDecoding(model, micro_tokens) if model.flat else SeparateDecoding(model)
+            BatchedDecoding(model, runner.micro_tokens) if model.flat else SeparateDecoding(model)
         )
-        self.room = micro_tokens * CACHED_PER_MICRO_TOKEN
+        self.room = runner.cached_tokens(model)
         self.waiting: deque[Request] = deque()
         self.running: dict[int, Request] = {}
         self.rows = count()
+
+    def clear(self) -> None:
+        """Drop every request and its cache, in whatever state a failure has left them."""
+        self.waiting.clear()
+        self.running.clear()
+        self.decoding.clear()
 
     @torch.inference_mode()
     def step(self) -> list[Request]:
@@ -98,7 +109,7 @@ def sample(runner: Runner, model: LanguageModel, requests: Sequence[Request]) ->
     """The ranks share the requests, and each gets all the answers."""
     own = packing.share([request.cost for request in requests], runner.mesh.size)[runner.mesh.rank]
     with runner.whole(model) as whole:
-        batch = Batch(whole.eval(), runner.micro_tokens)
+        batch = Batch(runner, whole.eval())
         batch.waiting.extend(requests[index] for index in own)
         while batch.step():
             pass

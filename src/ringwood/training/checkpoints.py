@@ -1,7 +1,7 @@
 """Checkpoints: whole or absent, versioned, and readable on any layout.
 
-Weights and optimizer state are all that one holds. The data's position and every random stream follow
-from the step.
+One holds weights, optimizer state and, for DPO and KTO, the reference's log-probabilities. The data's
+position and every random stream follow from the step.
 """
 
 import json
@@ -14,7 +14,7 @@ from typing import Any
 import torch.distributed.checkpoint as dcp
 from torch.distributed.checkpoint import CheckpointException
 
-from ringwood.errors import InputError, first_line, not_written
+from ringwood.errors import InputError, first_line, not_written, require_format
 from ringwood.parallel.mesh import Mesh
 
 FORMAT = 1
@@ -45,8 +45,7 @@ class Checkpoints:
         """Fill the tensors of `state` in place."""
         path = self._path(step)
         try:
-            if (version := json.loads((path / "ringwood.json").read_text())["format"]) > FORMAT:
-                raise InputError(f"{path} has format {version}, from a later Ringwood. Upgrade to resume it.")
+            require_format(path, json.loads((path / "ringwood.json").read_text())["format"], FORMAT)
             with warnings.catch_warnings(action="ignore"):
                 dcp.load(state, checkpoint_id=path)
         except (CheckpointException, OSError, json.JSONDecodeError) as error:

@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from ringwood.config import yaml_text
 from ringwood.config.schema import Config
 from ringwood.console import say
-from ringwood.errors import InputError, first_line, not_written
+from ringwood.errors import InputError, first_line, not_written, require_format
 from ringwood.training.identity import differences, identity, resolved
 
 FORMAT = 1
@@ -25,6 +25,7 @@ ENTRIES = (
     "adapter",
     "checkpoints",
     "onnx",
+    "onnx-int8",
     "pt2",
     "config.yaml",
     "evaluation.json",
@@ -159,8 +160,7 @@ class RunFolder:
             raise InputError(
                 f"{self.path}/run.json is not Ringwood's. Choose another `output`, or pass --restart."
             ) from None
-        if version > FORMAT:
-            raise InputError(f"{self.path} has format {version}, from a later Ringwood. Upgrade to open it.")
+        require_format(self.path, version, FORMAT)
         return state
 
     def _write_state(self, state: dict[str, Any]) -> None:

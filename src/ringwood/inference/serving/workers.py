@@ -101,7 +101,6 @@ class Generating(Worker[Speech]):
     """Sends each job its text in pieces, and then None."""
 
     def __init__(self, model: Generator) -> None:
-        self.model = model
         self.batch = model.batch()
         super().__init__()
 
@@ -120,7 +119,8 @@ class Generating(Worker[Speech]):
             self.reset()
 
     def reset(self) -> None:
-        self.jobs, self.batch = [], self.model.batch()
+        super().reset()
+        self.batch.clear()
 
 
 class Predicting(Worker[list[Record]]):
