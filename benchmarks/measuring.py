@@ -1,34 +1,49 @@
 """What a timed run tells `run.py`."""
 
 import json
+import time
 from pathlib import Path
 
 import torch
 
 
-def report(job, seconds, operations=()):
-    """Both lists have an entry for each step."""
+def announce_steps(job):
+    Path(job["output"]).with_name("stepping").touch()
+
+
+def now():
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.monotonic()
+
+
+def report(job, spans, operations=()):
+    """For each step: when it began and ended, and its arithmetic."""
     skipped = job["warm_up"]
-    found = {"seconds": sum(seconds[skipped:]), "operations": sum(operations[skipped:])}
+    found = {"spans": spans[skipped:], "operations": sum(operations[skipped:])}
     if job["device"] == "cuda":
         found["bytes"] = torch.cuda.max_memory_allocated()
     Path(job["output"]).with_name("found.json").write_text(json.dumps(found))
 
 
-def count_operations():
-    """A list that gains, for each of Ringwood's steps, the arithmetic of its products with weights."""
+def watch_steps(job):
+    """Two lists that gain, for each of Ringwood's steps, its span and the arithmetic of its products with
+    weights."""
     from ringwood.models.networks import Network
     from ringwood.training.trainer import Trainer
 
     counts, run, step = [], Network.run, Trainer.step
-    sizes = {}
+    spans, sizes = [], {}
 
     def counted_step(trainer, *args, **kwargs):
         counts.append(0)
         Network.run = counted_run
+        announce_steps(job)
+        start = now()
         try:
             return step(trainer, *args, **kwargs)
         finally:
+            spans.append((start, now()))
             Network.run = run
 
     def counted_run(network, model, row, **options):
@@ -40,7 +55,7 @@ def count_operations():
         return run(network, model, row, **options)
 
     Trainer.step = counted_step
-    return counts
+    return spans, counts
 
 
 def weights_used(network):

@@ -4,49 +4,24 @@ docs/speed.md gives the method, and the public sources of the data.
 """
 
 import argparse
-import json
-import os
 import subprocess
 import sys
 import tempfile
-import time
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from statistics import median
 
+from sides import Side, Timing, back_to_back, together
 from workloads import WORKLOADS, Peer, Workload, chosen
 
 HERE = Path(__file__).parent
+# In seconds. The peer is about half as fast, so both sides finish their steps at about the same time.
+PEER_TURN, OWN_TURN = 1.0, 0.5
 
 
-@dataclass(frozen=True)
-class Timing:
-    steps: float
-    whole: float
-    gigabytes: float
-    operations: float
-
-
-def measure(script: str, job: dict, env: dict[str, str]) -> Timing:
-    """Run one side in a process of its own, so that the peak memory is its alone."""
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        (folder / "job.json").write_text(json.dumps({**job, "output": str(folder / "run")}))
-        start = time.perf_counter()
-        with open(folder / "err", "w") as err:
-            command = [sys.executable, HERE / script, folder / "job.json"]
-            process = subprocess.Popen(command, env=os.environ | env, stdout=err, stderr=err)
-            _, status, usage = os.wait4(process.pid, 0)
-        whole = time.perf_counter() - start
-        if status:
-            sys.exit(f"{script} failed:\n{(folder / 'err').read_text()[-4000:]}")
-        peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        found = json.loads((folder / "found.json").read_text())
-        return Timing(found["seconds"], whole, found.get("bytes", peak_bytes) / 1e9, found["operations"])
-
-
-def measure_peer(job: dict, peer: Peer) -> Timing:
+def peer_side(job: dict, peer: Peer) -> Side:
     release = Path(sys.prefix, "peers", f"trl-{peer.release}")
     if peer.release and not release.exists() and peer.release != version("trl"):
         install = ["pip", "install", "-q", "--no-deps", "--target", release, f"trl=={peer.release}"]
@@ -55,9 +30,8 @@ def measure_peer(job: dict, peer: Peer) -> Timing:
         "PYTHONPATH": str(release),
         "THP_MEM_ALLOC_ENABLE": str(int(peer.huge_pages)),
     }
-    return measure(
-        "with_peer.py", job | {"micro_batch": peer.micro_batch, "with_trl": bool(peer.release)}, env
-    )
+    own = {"micro_batch": peer.micro_batch, "with_trl": bool(peer.release)}
+    return Side("with_peer.py", job | own, env, PEER_TURN)
 
 
 def helper(*arguments: str) -> str:
@@ -75,8 +49,8 @@ def show(task: str, side: str, timings: list[Timing], remark: str = "") -> None:
     )
 
 
-def compare(job: dict, peer: Peer, repeats: int) -> None:
-    pairs = [(measure_peer(job, peer), measure("with_ringwood.py", job, {})) for _ in range(repeats)]
+def compare(job: dict, peer: Peer, repeats: int, order: Callable[..., list[Timing]] = back_to_back) -> None:
+    pairs = [order(peer_side(job, peer), Side("with_ringwood.py", job, {}, OWN_TURN)) for _ in range(repeats)]
     ratios = [theirs.steps / ours.steps for theirs, ours in pairs]
     speed, limit = (
         median(ours.operations / ours.steps for _, ours in pairs),
@@ -93,7 +67,7 @@ def compare(job: dict, peer: Peer, repeats: int) -> None:
 def tune(job: dict, micro_batches: list[int]) -> None:
     for release in WORKLOADS[job["task"]].releases:
         for peer in (Peer(release, size, pages) for size in micro_batches for pages in (True, False)):
-            show(job["task"], str(peer), [measure_peer(job, peer)])
+            show(job["task"], str(peer), back_to_back(peer_side(job, peer)))
 
 
 def job_for(task: str, workload: Workload, records: list[dict], scratch: str, **more: object) -> dict:
@@ -121,6 +95,9 @@ def main() -> None:
     parser.add_argument("--lora", action="store_true", help="on both sides")
     parser.add_argument("--micro-batch", type=int, help="the peer's, instead of its best on the usual work")
     parser.add_argument("--small-pages", action="store_true", help="for the peer")
+    parser.add_argument(
+        "--in-turns", action="store_true", help="on a noisy machine, with memory for both sides"
+    )
     parser.add_argument("--repeats", type=int, default=1, help="pairs of runs; the median is shown")
     parser.add_argument(
         "--tune", nargs="+", type=int, metavar="N", help="time only the peer, at these micro-batches"
@@ -138,7 +115,7 @@ def main() -> None:
             else:
                 size = args.micro_batch or usual.tuned.micro_batch
                 peer = replace(usual.tuned, micro_batch=size, huge_pages=not args.small_pages)
-                compare(job, peer, args.repeats)
+                compare(job, peer, args.repeats, together if args.in_turns else back_to_back)
 
 
 if __name__ == "__main__":

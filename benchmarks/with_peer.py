@@ -2,7 +2,6 @@
 
 import json
 import sys
-import time
 from itertools import pairwise
 from pathlib import Path
 
@@ -23,13 +22,15 @@ from workloads import LORA_RANK, LR, random_rewards
 
 
 class Stopwatch(TrainerCallback):
+    def __init__(self, job):
+        self.job = job
+
     def on_train_begin(self, *args, **kwargs):
-        self.moments = [time.perf_counter()]
+        measuring.announce_steps(self.job)
+        self.moments = [measuring.now()]
 
     def on_step_end(self, *args, **kwargs):
-        if torch.cuda.is_available():
-            torch.cuda.synchronize()
-        self.moments.append(time.perf_counter())
+        self.moments.append(measuring.now())
 
 
 def policy(job):
@@ -178,11 +179,11 @@ def main():
     if job["with_trl"] and job["task"] != "ppo":
         build = with_trl
     peer = build(job, settings, AutoTokenizer.from_pretrained(job["model"]))
-    stopwatch = Stopwatch()
+    stopwatch = Stopwatch(job)
     peer.add_callback(stopwatch)
     peer.train()
     peer.save_model()
-    measuring.report(job, [later - earlier for earlier, later in pairwise(stopwatch.moments)])
+    measuring.report(job, list(pairwise(stopwatch.moments)))
 
 
 if __name__ == "__main__":

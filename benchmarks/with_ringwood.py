@@ -5,7 +5,6 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from timing import logged
 from workloads import LORA_RANK, LR
 
 from ringwood import api, cli
@@ -43,9 +42,9 @@ def main():
 def counted(train, job, *args, **options):
     import measuring  # Only now, so that torch is imported as the command would import it.
 
-    operations = measuring.count_operations()
+    spans, operations = measuring.watch_steps(job)
     run = train(*args, **options)
-    measuring.report(job, [line["seconds"] for line in logged(run)], operations)
+    measuring.report(job, spans, operations)
     return run
 
 

@@ -53,9 +53,14 @@ def chosen(task: str, data: Path, start: int, count: int, lengths: str) -> list[
     """The next records or, of the next many, those that are shorter or longer than nine in ten."""
     if lengths == "usual":
         return records(task, data, start, count)
-    many = records(task, data, start, 10 * count)
+    many = [each for each in records(task, data, start, 10 * count) if fits(each)]
     order = sorted(range(len(many)), key=lambda index: len(str(many[index])), reverse=lengths == "long")
     return [many[index] for index in sorted(order[:count])]
+
+
+def fits(record: dict) -> bool:
+    """Surely within `max_length`. The two sides cut a longer record in different ways."""
+    return len(str(record.get("chosen", record))) < 3500
 
 
 def records(task: str, data: Path, start: int, count: int) -> list[dict]:
