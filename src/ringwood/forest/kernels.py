@@ -51,7 +51,27 @@ class Attention:
 @torch.inference_mode(False)
 def flex_works(device: torch.device, dtype: torch.dtype, heads: tuple[int, int], size: int) -> bool:
     """Whether it compiles here for such heads, and gives the tiles' outputs and gradients."""
-    branches = [Branch.read_at_end([0] * 150 + [token] * 170) for token in (1, 2)]
+    try:
+        # The first call may come within recomputation, whose hooks must not count these tensors.
+        with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(torch.detach, torch.detach):
+            # A second length makes the compiler build the kernel for any length, which is the one in use.
+            errors = [_flex_error(device, dtype, heads, size, length) for length in (150, 300)]
+        if all(error <= (3e-2 if dtype.itemsize < 4 else 1e-4) for error in errors):
+            return True
+        reason = "its results differ"
+    except Exception as error:  # The compiler and Triton each have errors of their own.
+        reason = f"{first_line(error):.200}"
+    say(
+        "Attention runs in dense blocks, which is slower, because flex attention does not work here: "
+        f"{reason}"
+    )
+    return False
+
+
+def _flex_error(
+    device: torch.device, dtype: torch.dtype, heads: tuple[int, int], size: int, length: int
+) -> float:
+    branches = [Branch.read_at_end([0] * length + [token] * 170) for token in (1, 2)]
     attention = Attention(Forest.of(branches), device, Alone())
     generator = torch.Generator().manual_seed(0)
     shapes = [(1, count, len(attention.forest), size) for count in (*heads, heads[1])]
@@ -62,17 +82,5 @@ def flex_works(device: torch.device, dtype: torch.dtype, heads: tuple[int, int],
         gradients = torch.autograd.grad(output, inputs, output.detach())
         return torch.cat([tensor.detach().flatten().float() for tensor in (output, *gradients)])
 
-    try:
-        # The first call may come within recomputation, whose hooks must not count these tensors.
-        with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(torch.detach, torch.detach):
-            found, expected = results(attention.flex), results(attention.tiled)
-        if (found - expected).norm() <= expected.norm() * (3e-2 if dtype.itemsize < 4 else 1e-4):
-            return True
-        reason = "its results differ"
-    except Exception as error:  # The compiler and Triton each have errors of their own.
-        reason = f"{first_line(error):.200}"
-    say(
-        "Attention runs in dense blocks, which is slower, because flex attention does not work here: "
-        f"{reason}"
-    )
-    return False
+    found, expected = results(attention.flex), results(attention.tiled)
+    return float((found - expected).norm() / expected.norm())
