@@ -36,9 +36,7 @@ class Distribution:
 
     def _excluded(self, logits: Tensor) -> Tensor:
         if self.top_k == 1:  # Greedy, so a tie, which bfloat16 often gives, is not left to chance.
-            return torch.ones_like(logits, dtype=torch.bool).scatter_(
-                1, logits.argmax(1, keepdim=True), False
-            )
+            return torch.arange(logits.shape[1], device=logits.device) != logits.argmax(1, keepdim=True)
         return logits < self._floor(logits)
 
     def _floor(self, logits: Tensor) -> Tensor:

@@ -91,7 +91,8 @@ def _over_image_of_rows(rows: Tensor, weights: Tensor, bias: Tensor | None) -> T
 
 def _over_image_of_weights(rows: Tensor, weights: Tensor) -> Tensor:
     """A convolution copies its filters, but reads its image where it lies."""
-    return F.conv2d(_image(weights), rows.view(*rows.shape, 1, 1)).squeeze((0, 2)).contiguous()
+    image = F.conv2d(_image(weights), rows.view(*rows.shape, 1, 1))
+    return image.contiguous().squeeze((0, 2))  # In this order, because torch transposes a matrix on one core.
 
 
 def _by_panels(rows: Tensor, weights: Tensor) -> Tensor:
