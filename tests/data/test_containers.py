@@ -88,3 +88,9 @@ def test_lists_as_numpy_prints_them(config, tmp_path):
         tiny.read(
             config("classify", data={"train": saved([{"text": "a", "label": "x", "dense": [1] * 2000}])})
         )
+
+
+def test_words_in_brackets_stay_words(config):
+    values = config("tag", data={"train": [{"tokens": "[ . ]", "tags": "O B-mark O"}]})
+    (record,) = records_of(tiny.read(values).data.train)
+    assert record.text.words == ["[", ".", "]"]

@@ -87,10 +87,10 @@ def label_name(value: Any, column: str) -> str:
 def items_of(value: Any, column: str) -> list[Any]:
     """A list, which a table holds as JSON, as Python or NumPy would print it, or as words."""
     if isinstance(value, str) and re.fullmatch(r"\[.*\]", value.strip(), re.DOTALL):
-        if NUMPY_LIST.fullmatch(value := value.strip()):  # Python would join its strings into one.
-            value = f"[{','.join(re.findall(ITEM, value))}]"
+        if NUMPY_LIST.fullmatch(literal := value.strip()):  # Python would join its strings into one.
+            literal = f"[{','.join(re.findall(ITEM, literal))}]"
         try:
-            value = ast.literal_eval(value)
+            value = ast.literal_eval(literal)
         except (ValueError, SyntaxError, MemoryError, RecursionError):
             value = value.split()
     if not isinstance(value, list | str):
