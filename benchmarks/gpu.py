@@ -7,12 +7,10 @@ import argparse
 import random
 import tempfile
 from dataclasses import replace
-from importlib.util import find_spec
 from pathlib import Path
 
 import run
-from packaging.version import Version
-from workloads import WORKLOADS, Peer
+from workloads import LAST_TRL_WITH_PPO, TRL, WORKLOADS, Peer
 
 WORDS = 32_000
 # Records a step, and the peer's micro-batch.
@@ -36,14 +34,14 @@ def records(task: str, count: int, longest: int) -> list[dict]:
 def has_peer(task: str, without_trl: bool) -> bool:
     if without_trl:
         return task == "sft"
-    return task != "ppo" or Version(run.version("trl")) < Version("1.13")
+    return task != "ppo" or TRL == LAST_TRL_WITH_PPO
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", choices=SIZES, default=list(SIZES))
     parser.add_argument("--micro-batch", type=int, help="the peer's")
-    parser.add_argument("--without-trl", action="store_true", default=not find_spec("trl"))
+    parser.add_argument("--without-trl", action="store_true", default=not TRL)
     parser.add_argument("--rehearse", action="store_true", help="with a tiny model on the CPU")
     args = parser.parse_args()
     device, layers, width, longest = ("cpu", 2, 128, 12) if args.rehearse else ("cuda", 16, 2048, 480)
@@ -59,7 +57,7 @@ def main() -> None:
             workload = replace(WORKLOADS[task], model=model, batch_size=batch_size, steps=5)
             own = records(task, workload.steps * batch_size, longest)
             job = run.job_for(task, workload, own, scratch, device=device, warm_up=2)
-            release = None if args.without_trl else run.version("trl")
+            release = None if args.without_trl else TRL
             run.compare(job, Peer(release, args.micro_batch or micro_batch, huge_pages=False), repeats=1)
 
         import generating  # Last, since it keeps the GPU's memory.

@@ -9,12 +9,11 @@ import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
-from importlib.metadata import version
 from pathlib import Path
 from statistics import median
 
 from sides import Side, Timing, back_to_back, together
-from workloads import WORKLOADS, Peer, Workload, chosen
+from workloads import TRL, WORKLOADS, Peer, Workload, chosen
 
 HERE = Path(__file__).parent
 # In seconds. The peer is about half as fast, so both sides finish their steps at about the same time.
@@ -23,7 +22,7 @@ PEER_TURN, OWN_TURN = 1.0, 0.5
 
 def peer_side(job: dict, peer: Peer) -> Side:
     release = Path(sys.prefix, "peers", f"trl-{peer.release}")
-    if peer.release and not release.exists() and peer.release != version("trl"):
+    if peer.release and not release.exists() and peer.release != TRL:
         install = ["pip", "install", "-q", "--no-deps", "--target", release, f"trl=={peer.release}"]
         subprocess.run([sys.executable, "-m", *install], check=True)
     env = {
@@ -65,9 +64,9 @@ def compare(job: dict, peer: Peer, repeats: int, order: Callable[..., list[Timin
 
 
 def tune(job: dict, micro_batches: list[int]) -> None:
-    for release in WORKLOADS[job["task"]].releases:
-        for peer in (Peer(release, size, pages) for size in micro_batches for pages in (True, False)):
-            show(job["task"], str(peer), back_to_back(peer_side(job, peer)))
+    release = WORKLOADS[job["task"]].tuned.release
+    for peer in (Peer(release, size, pages) for size in micro_batches for pages in (True, False)):
+        show(job["task"], str(peer), back_to_back(peer_side(job, peer)))
 
 
 def job_for(task: str, workload: Workload, records: list[dict], scratch: str, **more: object) -> dict:

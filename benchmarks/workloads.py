@@ -6,12 +6,15 @@ import json
 import random
 import re
 from dataclasses import dataclass
+from importlib.metadata import version
+from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 
 LR = 1e-5
 LORA_RANK = 16
 DECODER = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TRL, LAST_TRL_WITH_PPO = version("trl") if find_spec("trl") else None, "1.12.0"
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,6 @@ class Peer:
 class Workload:
     batch_size: int
     tuned: Peer
-    releases: tuple[str | None, ...] = ("1.12.0", "1.21.0")
     model: str = DECODER
     steps: int = 2
     max_length: int = 1024
@@ -39,13 +41,13 @@ class Workload:
 
 
 WORKLOADS = {
-    "sft": Workload(16, Peer("1.12.0", 1)),
-    "reward": Workload(8, Peer("1.21.0", 1)),
-    "ppo": Workload(16, Peer("1.12.0", 4), ("1.12.0",)),  # The last release with PPO.
-    "dpo": Workload(8, Peer("1.12.0", 1)),
-    "grpo": Workload(2, Peer("1.12.0", 8), answers=8, new_tokens=96),
-    "mlm": Workload(16, Peer(None, 2), (None,), "google-bert/bert-base-uncased", max_length=512),
-    "classify": Workload(32, Peer(None, 32), (None,), "distilbert/distilbert-base-uncased", 20, 512),
+    "sft": Workload(16, Peer(TRL, 1)),
+    "reward": Workload(8, Peer(TRL, 1)),
+    "ppo": Workload(16, Peer(LAST_TRL_WITH_PPO, 4)),
+    "dpo": Workload(8, Peer(TRL, 1)),
+    "grpo": Workload(2, Peer(TRL, 8), answers=8, new_tokens=96),
+    "mlm": Workload(16, Peer(None, 2), "google-bert/bert-base-uncased", max_length=512),
+    "classify": Workload(32, Peer(None, 32), "distilbert/distilbert-base-uncased", 20, 512),
 }
 
 

@@ -1,5 +1,5 @@
 # GRPO on grade-school maths, for a GPU. The files are train.jsonl and test.jsonl of openai/grade-school-math.
-# It needs: pip install 'ringwood[math]'
+# It needs: pip install '.[math]'
 task: grpo
 output: ../runs/gsm8k
 model: {name: Qwen/Qwen2.5-1.5B-Instruct, lora: {rank: 16}}

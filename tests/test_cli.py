@@ -1,11 +1,13 @@
 import json
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import tiny
 
 from ringwood.config.stages import load_stages
+from ringwood.inference import export
 
 
 @pytest.fixture
@@ -42,3 +44,30 @@ def test_help_and_config_errors_do_not_import_torch(arguments):
     imports = subprocess.run(command, capture_output=True, text=True).stderr
     assert "ringwood.cli" in imports
     assert " torch\n" not in imports
+
+
+def test_onnx_on_a_python_without_its_runtime_is_refused_in_one_line(command, zoo, monkeypatch, capsys):
+    monkeypatch.setattr(export, "sys", SimpleNamespace(version_info=(3, 15)))
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    model = zoo("bert", labels=2)
+    capsys.readouterr()
+    status, _, err = command("export", model, "--to", "onnx")
+    assert (status, len(err.splitlines())) == (2, 1)
+    assert "Use Python 3.14" in err
+
+
+def test_a_whole_command_prints_no_warning_and_nothing_as_it_exits(tmp_path):
+    data = tiny.write_lines(tmp_path / "a.jsonl", tiny.labelled(20))
+    settings = ["task=classify", "model.architecture=cnn", f"data.train={data}", "data.eval=0.3"]
+    command = [
+        sys.executable,
+        "-m",
+        "ringwood",
+        "train",
+        *settings,
+        "train.steps=2",
+        f"output={tmp_path}/run",
+    ]
+    err = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "Warning" not in err
+    assert err.splitlines()[-1].startswith("classify")

@@ -1,5 +1,5 @@
 # GRPO teaches a small model to give a sum correctly within 12 tokens. The problems are generated from a pattern.
-# It needs: pip install 'ringwood[math]'
+# It needs: pip install '.[math]'
 task: grpo
 output: ../../runs/sums
 model: {name: HuggingFaceTB/SmolLM2-135M-Instruct}

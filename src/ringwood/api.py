@@ -5,20 +5,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from ringwood.config.schema import Config
 from ringwood.config.stages import ConfigLike, load_stages
 from ringwood.errors import InputError
-from ringwood.versions import require_supported_versions
 
 if TYPE_CHECKING:
     from ringwood.inference.predictors import Predictor
     from ringwood.parallel.mesh import Mesh
     from ringwood.training.check import StageCheck
 
-T = TypeVar("T")
-Model = str | os.PathLike[str]
+type Model = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -28,7 +26,7 @@ class Run:
     folder: Path
     metrics: dict[str, float]
     """The last line of metrics.jsonl, with the evaluation of the model that was kept."""
-    stages: dict[str, "Run"] = field(default_factory=dict)
+    stages: dict[str, Run] = field(default_factory=dict)
 
     @property
     def model(self) -> Path:
@@ -60,7 +58,7 @@ def check(
     *,
     stage: str | None = None,
     nproc: int | None = None,
-) -> list["StageCheck"]:
+) -> list[StageCheck]:
     """The check alone, with a timed step: a report for each stage. It leaves no trace in the run's folder."""
     stages = _select(load_stages(config, overrides), stage)
     return _on_every_rank(partial(_check, stages), _processes(stages, nproc))
@@ -73,9 +71,8 @@ def prepare(
     return _on_every_rank(partial(_prepare, _select(load_stages(config, overrides), stage)), 1)
 
 
-def load(model: Model, overrides: Sequence[str] = ()) -> "Predictor":
+def load(model: Model, overrides: Sequence[str] = ()) -> Predictor:
     """A trained model, from a folder or the hub, ready for `predict(records)`."""
-    require_supported_versions()
     from ringwood.inference import loading
 
     return loading.load(model, overrides)
@@ -85,7 +82,6 @@ def evaluate(
     model: Model, data: Any, overrides: Sequence[str] = (), *, against: Model | None = None
 ) -> dict[str, Any]:
     """A model's figures on files or records. With `against`, also its win rate over that generator."""
-    require_supported_versions()
     from ringwood.training.evaluation import evaluate_model
 
     return evaluate_model(model, data, overrides, against)
@@ -98,7 +94,6 @@ def export(
 
     Returns the folder, and how far its scores are from the model's.
     """
-    require_supported_versions()
     from ringwood.inference.export import export_model
 
     name = f"{to}-int8" if int8 else to
@@ -118,28 +113,27 @@ def _processes(stages: dict[str, Config], nproc: int | None) -> int:
     return 1 if "WORLD_SIZE" in os.environ else max(config.parallel.processes for config in stages.values())
 
 
-def _prepare(stages: dict[str, Config], mesh: "Mesh") -> list[str]:
+def _prepare(stages: dict[str, Config], mesh: Mesh) -> list[str]:
     from ringwood.training import pipeline
 
     return pipeline.prepare(stages, mesh)
 
 
-def _train(stages: dict[str, Config], restart: bool, mesh: "Mesh") -> dict[str, dict[str, float]]:
+def _train(stages: dict[str, Config], restart: bool, mesh: Mesh) -> dict[str, dict[str, float]]:
     from ringwood.training import pipeline
 
     return pipeline.train(stages, mesh, restart=restart)
 
 
-def _check(stages: dict[str, Config], mesh: "Mesh") -> list["StageCheck"]:
+def _check(stages: dict[str, Config], mesh: Mesh) -> list[StageCheck]:
     from ringwood.training import pipeline
 
     return pipeline.check(stages, mesh)
 
 
-def _on_every_rank(job: Callable[["Mesh"], T], nproc: int) -> T:
+def _on_every_rank[T](job: Callable[[Mesh], T], nproc: int) -> T:
     if nproc < 1:
         raise InputError(f"`nproc` is {nproc}. Give the number of processes to start.")
-    require_supported_versions()
     if nproc > 1:
         from ringwood.parallel.launch import launch
 

@@ -1,6 +1,5 @@
 """The `ringwood` command. Results go to stdout and progress to stderr."""
 
-import atexit
 import gc
 import io
 import json
@@ -16,7 +15,6 @@ from ringwood.config.schema import Task
 from ringwood.config.stages import STDIN, as_yaml
 from ringwood.console import console, show_error
 from ringwood.errors import InputError, RunError, exit_status, require_extra
-from ringwood.versions import require_supported_versions
 
 app = typer.Typer(
     help="Train text models from one config.",
@@ -125,7 +123,6 @@ def export(
 @app.command()
 def chat(model: Model, overrides: Overrides = None) -> None:
     """Talk to a model in the terminal."""
-    require_supported_versions()
     from ringwood.inference import chat, generator, loading
 
     loaded = loading.load(model, overrides or (), {"temperature": 0.7, "max_new_tokens": 512})
@@ -145,7 +142,6 @@ def serve(
     ] = None,
 ) -> None:
     """Serve OpenAI's API for a generator, or /predict for any other model."""
-    require_supported_versions()
     require_extra("serve", "fastapi", "uvicorn")
     from ringwood.inference import loading
     from ringwood.inference.serving import app
@@ -171,10 +167,8 @@ def _print_result(text: str) -> None:
 
 
 def main() -> None:
-    # Importing torch and transformers makes a million lasting objects. Searching them for garbage, again and
-    # again and once more at the end, would take two seconds.
+    # Importing torch and transformers makes a million lasting objects, in which there is no garbage to find.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # Results are UTF-8, whatever the locale.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn import metrics
 
-Tags = Sequence[str | None]
+type Tags = Sequence[str | None]
 PRECISION = 0.9
 
 
@@ -112,7 +112,9 @@ def slots(tags: Tags) -> Iterator[tuple[int, int, str]]:
 
 
 def _per_label(true: Any, found: Any, labels: list[Any], names: list[str]) -> dict[str, dict[str, float]]:
-    columns = metrics.precision_recall_fscore_support(true, found, labels=labels, zero_division=0)
+    columns = metrics.precision_recall_fscore_support(
+        true, found, labels=labels, average=None, zero_division=0
+    )
     keys = ("precision", "recall", "f1", "count")
     rows = zip(*(column.tolist() for column in columns), strict=True)
     return {name: dict(zip(keys, row, strict=True)) for name, row in zip(names, rows, strict=False)}

@@ -13,7 +13,7 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -68,7 +68,7 @@ class Labelling:
     """The token that stands for a text that has none."""
 
     @classmethod
-    def of(cls, about: dict[str, Any]) -> "Labelling":
+    def of(cls, about: dict[str, Any]) -> Self:
         return cls(**{each.name: about[each.name] for each in fields(cls) if each.name in about})
 
     def standardized(self, dense: Sequence[float]) -> Array:
@@ -186,7 +186,10 @@ class Exported:
         """A record is a text, or has `text` (or `words`, to tag) and any `pair` and `dense`."""
         texts = [Text(each) if isinstance(each, str) else replace(Text(""), **each) for each in records]
         encoded = self.encode(texts)
-        return list(map(self.labelling.decode, texts, encoded, self.scores(texts, encoded)))
+        return [
+            self.labelling.decode(*each)
+            for each in zip(texts, encoded, self.scores(texts, encoded), strict=True)
+        ]
 
     def scores(self, texts: Sequence[Text], encoded: Sequence[Encoded]) -> list[Array]:
         order, found = sorted(range(len(texts)), key=lambda index: len(encoded[index].tokens)), {}

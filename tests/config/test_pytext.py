@@ -23,6 +23,7 @@ def _data(tmp_path, monkeypatch):
     (tmp_path / "a.tsv").write_text(ROWS)
 
 
+@tiny.needs_onnx
 def test_a_config_from_stdin_trains_exports_and_gives_one_notice(command, tmp_path):
     values = new_form(model={"representation": {"docnnrepresentation": {}}}, trainer={"epochs": "2"})
     values |= {"export_caffe2_path": "a.predictor", "use_tensorboard": True, "use_fp16": False}

@@ -1,5 +1,6 @@
 import gzip
 import json
+from compression import zstd
 
 import pytest
 from hypothesis import given
@@ -21,7 +22,9 @@ def read(path, *, paragraphs=False, **settings):
 
 @given(
     records=st.lists(st.fixed_dictionaries({"text": st.text() | st.just("é\u2028中\r\n")}), min_size=1),
-    name=st.sampled_from(["a b.jsonl", "array.json", "lines.json", "a.JSONL.gz", "array.json.gz"]),
+    name=st.sampled_from(
+        ["a b.jsonl", "array.json", "lines.json", "a.JSONL.gz", "array.json.gz", "a.jsonl.zst"]
+    ),
     newline=st.sampled_from(["\n", "\r\n", "\n\n"]),
     mark=st.sampled_from(["", "\ufeff"]),
     last_newline=st.booleans(),
@@ -31,7 +34,7 @@ def test_files_as_people_save_them(tmp_path_factory, records, name, newline, mar
     text = "\n".join(json.dumps(value, ensure_ascii=False, indent=indent) for value in values)
     content = (mark + (text + "\n" * last_newline).replace("\n", newline)).encode()
     path = tmp_path_factory.mktemp("files") / name
-    path.write_bytes(gzip.compress(content) if name.endswith(".gz") else content)
+    path.write_bytes({".gz": gzip.compress, ".zst": zstd.compress}.get(path.suffix, bytes)(content))
     assert [record.value for record in read(path)] == records
 
 
@@ -55,6 +58,7 @@ def test_folders_and_globs_are_read_in_order(tmp_path):
         ("a.json", b'[\n{},\n{"a": }\n]', r"a\.json, line 3: not valid JSON"),
         ("a.jsonl", b'{}\n{"a": "caf\xe9"}\n', r"line 2: not utf-8 text.*`data\.encoding`"),
         ("a.jsonl.gz", gzip.compress(b"{}\n" * 99, mtime=0)[:-9], "cannot be read"),
+        ("a.jsonl.zst", b"{}\n", "cannot be read"),
         ("a.docx", b"", r"not a known kind of file.*`data\.format`"),
     ],
 )

@@ -55,7 +55,7 @@ def test_a_text_scores_the_same_alone_and_in_a_batch(trained, name):
     assert_same(model.predict(records), [model.predict([record])[0] for record in records])
 
 
-@pytest.mark.parametrize("runtime", ["onnx", "pt2"])
+@pytest.mark.parametrize("runtime", [pytest.param("onnx", marks=tiny.needs_onnx), "pt2"])
 @pytest.mark.parametrize("name", MODELS)
 def test_an_export_matches_at_any_batch_size_and_length(trained, name, runtime):
     run, records = trained(name)
@@ -66,6 +66,7 @@ def test_an_export_matches_at_any_batch_size_and_length(trained, name, runtime):
     assert_same([exported.predict([record])[0] for record in records], expected)
 
 
+@tiny.needs_onnx
 def test_the_documented_example_runs_an_int8_export_without_torch(trained, tmp_path):
     run, _ = trained("roberta tag")
     ringwood.export(run.model, "onnx", tmp_path / "runs/tickets/onnx", int8=True)

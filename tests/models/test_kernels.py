@@ -31,7 +31,9 @@ def test_each_form_of_product(outputs):
 
 
 @pytest.mark.usefixtures("small_is_large")
-@pytest.mark.parametrize(("family", "runtime"), [("llama", "onnx"), ("gpt2", "pt2")])
+@pytest.mark.parametrize(
+    ("family", "runtime"), [pytest.param("llama", "onnx", marks=tiny.needs_onnx), ("gpt2", "pt2")]
+)
 def test_an_export_takes_none_of_them(config, zoo, family, runtime):
     run = ringwood.train(config("classify", model={"name": zoo(family)}))
     assert ringwood.export(run.model, runtime)["largest_difference"] < 1e-4

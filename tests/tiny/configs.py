@@ -1,11 +1,15 @@
 """Configs that train in a moment."""
 
+import sys
 from typing import get_args
+
+import pytest
 
 from ringwood.config.schema import Task
 from tiny.records import chats, documents, labelled, pairs, prompts, stories, tagged, verdicts
 
 TASKS = get_args(Task)
+needs_onnx = pytest.mark.skipif(sys.version_info >= (3, 15), reason="onnxruntime has no build for it")
 
 
 def small(architecture):

@@ -9,7 +9,7 @@ from ringwood.config import yaml_text
 from ringwood.config.paths import Keys, anchor, setting_name
 from ringwood.errors import InputError
 
-Override = tuple[Keys, Any]
+type Override = tuple[Keys, Any]
 
 # Setting a key over a shared config displaces the shared keys that only made sense without it.
 DISPLACES = {

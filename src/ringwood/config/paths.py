@@ -8,7 +8,7 @@ from typing import Any
 from ringwood.config.data import SYNTHETIC
 from ringwood.errors import InputError
 
-Keys = tuple[Any, ...]
+type Keys = tuple[Any, ...]
 
 STAGE_PREFIX = "stage:"
 DATA_PATHS = {

@@ -56,11 +56,11 @@ class Node:
         value = self.values.pop(key, None)
         return default if value is None else value
 
-    def child(self, key: str) -> "Node":
+    def child(self, key: str) -> Node:
         self.children.append(Node(self.take(key), f"{self.path}.{key}".lstrip(".")))
         return self.children[-1]
 
-    def choice(self, key: str, *classes: str) -> tuple[str, "Node"]:
+    def choice(self, key: str, *classes: str) -> tuple[str, Node]:
         """One of `classes`, named in any case. The first is the default, which needs no name."""
         node = self.child(key)
         if len(node.values) == 1 and isinstance(next(iter(node.values.values())), dict):

@@ -16,7 +16,7 @@ from ringwood.config.validation import validate
 from ringwood.console import say
 from ringwood.errors import InputError, did_you_mean
 
-ConfigLike = str | os.PathLike[str] | Mapping[str, Any] | Config | None
+type ConfigLike = str | os.PathLike[str] | Mapping[str, Any] | Config | None
 STDIN = "-"
 
 

@@ -1,7 +1,7 @@
 """From plain values to a typed config, with errors that name the key."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 from pydantic import ValidationError
 
@@ -9,8 +9,6 @@ from ringwood.config.block import Block
 from ringwood.config.paths import setting_name
 from ringwood.config.schema import Config
 from ringwood.errors import InputError, did_you_mean
-
-B = TypeVar("B", bound=Block)
 
 # What other trainers call the settings that people look for first.
 OTHER_NAMES = {
@@ -34,7 +32,7 @@ def blocks(block: type[Block] = Config, prefix: str = "") -> Iterator[tuple[str,
                 yield from blocks(kind, f"{prefix}{name}.")
 
 
-def validate(kind: type[B], values: Mapping[str, Any], where: str) -> B:
+def validate[B: Block](kind: type[B], values: Mapping[str, Any], where: str) -> B:
     try:
         return kind.model_validate(values)
     except ValidationError as error:

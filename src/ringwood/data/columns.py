@@ -91,7 +91,7 @@ def items_of(value: Any, column: str) -> list[Any]:
             literal = f"[{','.join(re.findall(ITEM, literal))}]"
         try:
             value = ast.literal_eval(literal)
-        except (ValueError, SyntaxError, MemoryError, RecursionError):
+        except ValueError, SyntaxError, MemoryError, RecursionError:
             value = value.split()
     if not isinstance(value, list | str):
         raise BadRecord(f"`{column}` must be a list, but is {kind_of(value)}")
@@ -106,7 +106,7 @@ def _number(value: Any, column: str) -> float:
     try:
         if math.isfinite(number := float(value)):
             return number
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     raise BadRecord(f"`{column}` must hold finite numbers, with a point for decimals, but has {value!r:.40}")
 

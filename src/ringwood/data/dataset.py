@@ -15,8 +15,8 @@ from ringwood.data.files import Source
 from ringwood.errors import InputError
 from ringwood.randomness import stream
 
-Read = Callable[[Source], Examples]
-Strata = Callable[[Examples], list[str] | None]
+type Read = Callable[[Source], Examples]
+type Strata = Callable[[Examples], list[str] | None]
 """Each example's class, where a held-out share should have the same balance as the whole."""
 
 
@@ -70,7 +70,7 @@ class Dataset:
     @classmethod
     def load(
         cls, block: str, settings: DataConfig, read: Read, config: Config, strata: Strata = lambda _: None
-    ) -> "Dataset":
+    ) -> Dataset:
         given = sources(block, settings)
         entries = [[item] for item in settings.train] if settings.weights else [settings.train]
         parts = [read(replace(given["train"], items=items)) for items in entries]

@@ -8,7 +8,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
-Indices = NDArray[np.int64]
+type Indices = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Examples:
         return cls(rows, np.arange(len(rows.lengths)), list(notes), **about)
 
     @classmethod
-    def joined(cls, parts: Sequence["Examples"]) -> "Examples":
+    def joined(cls, parts: Sequence[Examples]) -> Examples:
         if len(parts) == 1:
             return parts[0]
         return cls.of(

@@ -39,7 +39,7 @@ class Record:
         return self.content
 
     @classmethod
-    def of(cls, place: str, content: Any) -> "Record":
+    def of(cls, place: str, content: Any) -> Record:
         try:
             limits.require_shallow(content)
         except BadRecord as error:
@@ -174,12 +174,12 @@ class Source:
         )
 
     def _format(self, path: Path) -> str:
-        suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+        suffix = Path(path.stem if path.suffix.lower() in lines.COMPRESSED else path).suffix.lower()
         if known := self.settings.format or FORMAT_OF.get(suffix):
             return known
         kinds = dict.fromkeys(FORMAT_OF.values())
         raise InputError(
-            f"{path}: not a known kind of file. Ringwood reads {', '.join(FORMAT_OF)}, also gzipped. "
+            f"{path}: not a known kind of file. Ringwood reads {', '.join(FORMAT_OF)}, also as .gz or .zst. "
             f"If it is one of those, set `{self.setting('format')}` to {', '.join(kinds)}."
         )
 

@@ -49,7 +49,7 @@ class Stored:
     encoded: Encoded
 
     @classmethod
-    def of(cls, example: Example) -> "Stored":
+    def of(cls, example: Example) -> Stored:
         text, record, encoded = json.loads(example.details)
         return cls(Labelled(Text(**text), **record), Encoded(example.tokens[0], **encoded))
 

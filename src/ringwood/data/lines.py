@@ -1,36 +1,40 @@
 """Text files -> numbered lines, and the values in them."""
 
-import gzip
 import json
 import re
-import zlib
 from collections.abc import Iterator
+from compression import gzip, zlib, zstd
 from functools import partial
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from ringwood.data import limits
 from ringwood.data.messages import BadRecord
 from ringwood.errors import InputError, first_line
 
-Lines = Iterator[tuple[int, str]]
-Values = Iterator[tuple[int, Any]]
+type Lines = Iterator[tuple[int, str]]
+type Values = Iterator[tuple[int, Any]]
 """A value that cannot be read is a BadRecord, so that the rest of the file can still be looked at."""
 
 # A run of lines is given out in pieces of about this many characters, so that its size does not matter.
 PIECE = 2**16
 BETWEEN_VALUES = re.compile(r"[\s,]*")
+COMPRESSED: dict[str, Any] = {".gz": gzip.open, ".zst": zstd.open}
+UNREADABLE = (OSError, EOFError, zlib.error, zstd.ZstdError)
+
+
+def open_text(path: Path, encoding: str) -> TextIO:
+    return COMPRESSED.get(path.suffix.lower(), open)(path, "rt", encoding=encoding)
 
 
 def read(path: Path, encoding: str, setting: str, *, is_json: bool = False) -> Lines:
     """`setting` is the name of the encoding's key."""
     number = size = 0
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     longest = limits.JSON_FILE if is_json else limits.LINE
     try:
         most = min(limits.most_unpacked(path), longest) if is_json else limits.most_unpacked(path)
-        with opener(path, "rt", encoding=encoding) as file:
+        with open_text(path, encoding) as file:
             for number, line in enumerate(iter(partial(file.readline, min(longest, most) + 1), ""), 1):
                 size += len(line)
                 if size > most or len(line) > longest:
@@ -50,7 +54,7 @@ def read(path: Path, encoding: str, setting: str, *, is_json: bool = False) -> L
             f"{path}, line {max(number, 1)}: not {encoding} text. Save the file as UTF-8, or set "
             f"`{setting}`, such as cp1252 or utf-16."
         ) from None
-    except (OSError, EOFError, zlib.error) as error:
+    except UNREADABLE as error:
         raise InputError(f"{path}: cannot be read past line {number}: {first_line(error)}.") from None
 
 

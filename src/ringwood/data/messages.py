@@ -5,7 +5,7 @@ import re
 from itertools import groupby
 from typing import Any
 
-Message = dict[str, Any]
+type Message = dict[str, Any]
 
 ROLES = {
     "system": "system", "developer": "system",

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import takewhile
-from typing import Any, ClassVar, Generic, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol
 
 from transformers import PreTrainedTokenizerBase
 
@@ -17,8 +17,6 @@ from ringwood.data.messages import BadRecord
 from ringwood.data.rendering import Renderer
 from ringwood.data.shapes import Chat, Fields
 
-Parsed = TypeVar("Parsed")
-
 
 class Note(Protocol):
     def __call__(self, what: str, lost_tokens: int = 0, /) -> None:
@@ -26,7 +24,7 @@ class Note(Protocol):
 
 
 @dataclass(frozen=True)
-class Reader(ABC, Generic[Parsed]):
+class Reader[Parsed](ABC):
     settings: DataConfig
     limit: int
     """The most tokens in a sequence."""
@@ -73,7 +71,7 @@ class Reader(ABC, Generic[Parsed]):
 
 
 @dataclass(frozen=True)
-class ChatReader(Reader[Parsed]):
+class ChatReader[Parsed](Reader[Parsed]):
     renderer: Renderer
 
     @staticmethod
@@ -193,7 +191,7 @@ class Prompt:
     place: str
 
     @classmethod
-    def of(cls, example: Example) -> "Prompt":
+    def of(cls, example: Example) -> Prompt:
         details = json.loads(example.details)
         return cls(Chat(**details["chat"]), details["columns"], details["place"])
 

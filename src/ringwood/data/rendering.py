@@ -20,7 +20,7 @@ from ringwood.errors import InputError, first_line
 BREAK = "\ud800"  # The tokenizer is never shown text across one.
 PLACEHOLDER = "\ud801"  # Stands in for an answer, to find where a template puts it.
 
-Piece = tuple[str, bool]
+type Piece = tuple[str, bool]
 """Some text, and whether it is trained."""
 
 

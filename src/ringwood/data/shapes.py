@@ -30,7 +30,7 @@ class Chat:
     def as_given(self) -> str | list[Message]:
         return self.messages if self.text is None else self.text
 
-    def followed_by(self, answer: list[Message]) -> "Chat":
+    def followed_by(self, answer: list[Message]) -> Chat:
         return replace(self, messages=self.messages + answer)
 
 

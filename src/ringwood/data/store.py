@@ -1,11 +1,11 @@
 """The token store: a source's examples in a cached, memory-mapped Arrow file."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import chain, compress, islice
+from itertools import batched, chain, compress
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from ringwood.data import cache
 from ringwood.data.examples import Example, Examples, Indices
 from ringwood.data.files import Record, Source, placed
 from ringwood.data.messages import BadRecord
-from ringwood.data.readers import Parsed, Reader
+from ringwood.data.readers import Reader
 from ringwood.data.survey import Tally, survey
 from ringwood.errors import InputError
 from ringwood.parallel.mesh import Mesh
@@ -87,7 +87,7 @@ def tokenize(source: Source, reader: Reader[Any]) -> Path:
     return cache.made(entry, make)
 
 
-def parsed(source: Source, reader: type[Reader[Parsed]]) -> Iterator[Parsed]:
+def parsed[Parsed](source: Source, reader: type[Reader[Parsed]]) -> Iterator[Parsed]:
     """The records that can be read. The others are reported when the source is tokenized."""
     for record in source.records(paragraphs=reader.paragraphs):
         with suppress(BadRecord):
@@ -111,8 +111,7 @@ def _write(source: Source, reader: Reader[Any], count: int, path: Path) -> list[
 
 def _batches(source: Source, reader: Reader[Any], count: int) -> Iterator[tuple[pa.RecordBatch, Tally]]:
     """In the records' order. Templates are rendered in Python, so a large source takes several processes."""
-    records = source.records(paragraphs=reader.paragraphs)
-    parts = iter(lambda: list(islice(records, RECORDS_IN_A_WRITE)), [])
+    parts = batched(source.records(paragraphs=reader.paragraphs), RECORDS_IN_A_WRITE, strict=False)
     if (workers := min(count // RECORDS_FOR_A_WORKER, MOST_WORKERS)) < 2:
         return (_encode(part, reader) for part in parts)
     import joblib
@@ -124,7 +123,7 @@ def _batches(source: Source, reader: Reader[Any], count: int) -> Iterator[tuple[
         return pool(joblib.delayed(_encode)(part, reader) for part in parts)
 
 
-def _encode(records: list[Record], reader: Reader[Any]) -> tuple[pa.RecordBatch, Tally]:
+def _encode(records: Sequence[Record], reader: Reader[Any]) -> tuple[pa.RecordBatch, Tally]:
     tally, examples = Tally(), []
     for record in records:
         with placed(record):

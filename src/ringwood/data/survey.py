@@ -10,7 +10,7 @@ from ringwood.data.messages import BadRecord
 from ringwood.errors import InputError
 
 PLACES_SHOWN = 3
-Parse = Callable[[Record], Any]
+type Parse = Callable[[Record], Any]
 
 
 class Tally:
@@ -27,7 +27,7 @@ class Tally:
         if len(self.places[what]) < PLACES_SHOWN:
             self.places[what].append(place)
 
-    def extend(self, later: "Tally") -> None:
+    def extend(self, later: Tally) -> None:
         self.counts.update(later.counts)
         self.tokens.update(later.tokens)
         for what, places in later.places.items():

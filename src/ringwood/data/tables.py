@@ -17,8 +17,8 @@ from ringwood.data.messages import BadRecord
 from ringwood.data.names import KNOWN, plain
 from ringwood.errors import InputError, first_line
 
-Lines = Callable[[], Iterator[str]]
-Rows = Iterator[tuple[int, list[str]]]
+type Lines = Callable[[], Iterator[str]]
+type Rows = Iterator[tuple[int, list[str]]]
 
 DELIMITERS = ",;\t|"
 ROWS_TO_JUDGE_BY = 50

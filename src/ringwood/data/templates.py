@@ -37,7 +37,7 @@ def set_template(tokenizer: PreTrainedTokenizerBase, choice: str) -> None:
     else:
         try:
             tokenizer.chat_template = Path(choice).read_text(encoding="utf-8-sig")
-        except (OSError, UnicodeDecodeError):
+        except OSError, UnicodeDecodeError:
             raise InputError(
                 f"`model.chat_template`: {choice} is not plain, verbatim, a template or a UTF-8 .jinja file."
             ) from None

@@ -1,15 +1,15 @@
 """The small models' vocabulary: the words of the training texts, and optional vectors for them."""
 
-import gzip
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors
 from transformers import PreTrainedTokenizerBase, PreTrainedTokenizerFast
 
+from ringwood.data.lines import UNREADABLE, open_text
 from ringwood.errors import InputError, first_line
 
 SPECIALS = {"pad_token": "[PAD]", "unk_token": "[UNK]", "cls_token": "[CLS]", "sep_token": "[SEP]"}
@@ -59,12 +59,11 @@ def read_vectors(path: str, vocabulary: dict[str, int]) -> dict[int, np.ndarray]
 
 def _entries(path: str) -> Iterator[tuple[str, str]]:
     """GloVe's text format, or word2vec's and fastText's, which start with a line of two counts."""
-    opener: Any = gzip.open if path.endswith(".gz") else open
     try:
-        with opener(path, "rt", encoding="utf-8-sig") as file:
+        with open_text(Path(path), "utf-8-sig") as file:
             for number, line in enumerate(file):
                 word, _, numbers = line.rstrip().partition(" ")
                 if numbers and (number or not (word + numbers).isdecimal()):
                     yield word, numbers
-    except (OSError, UnicodeError, EOFError) as error:
+    except (UnicodeError, *UNREADABLE) as error:
         raise InputError(f"`model.vectors`: cannot read {path} as text: {first_line(error)}.") from None

@@ -18,7 +18,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch.nn import functional as F
 
-Ids = NDArray[np.int64]
+type Ids = NDArray[np.int64]
 
 
 def sent(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:

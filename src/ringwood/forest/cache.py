@@ -60,7 +60,7 @@ class Bucket:
                 self.layers[layer] = F.pad(store[:, : len(self.rows)], (0, 0, 0, ROOM))
 
 
-Extents = list[tuple[Bucket, int, int]]
+type Extents = list[tuple[Bucket, int, int]]
 """Each bucket, with how many of its rows and slots a step reads."""
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ringwood.forest.batch import Branch, common_prefix
 
-Group = Sequence[Branch]
+type Group = Sequence[Branch]
 """Branches that must meet in one forest, such as a pair."""
 
 # How many of the latest forests may still have their gaps filled.

@@ -3,9 +3,11 @@
 import json
 import logging
 import shutil
+import sys
 import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -70,8 +72,7 @@ def export_model(
     config = open_config(model, [{}], [*overrides, "train.device=cpu"])
     if config.task not in ("classify", "tag"):
         raise InputError(f"{model} is a model for {config.task}. Classifiers and taggers can be exported.")
-    if runtime == "onnx":
-        require_extra("onnx", "onnx", "onnxscript", "onnxruntime")
+    require_runtime(runtime)
     if folder.exists() and not (folder.is_dir() and (_is_export(folder) or not any(folder.iterdir()))):
         raise InputError(
             f"{folder} has other files in it. Export to an empty folder, or over an earlier export."
@@ -95,6 +96,16 @@ def export_model(
         about = {"format": FORMAT, "runtime": runtime, "batch_size": 1 if int8 else BATCH_SIZE} | asdict(own)
         (draft / ABOUT).write_text(json.dumps(about, indent=2) + "\n")
         return _compare(Exported(draft), texts, encoded, expected, TOLERANCE["int8" if int8 else "float"])
+
+
+def require_runtime(runtime: str | None) -> None:
+    if runtime != "onnx":
+        return
+    if sys.version_info >= (3, 15) and find_spec("onnxruntime") is None:
+        raise InputError(
+            "ONNX needs onnxruntime, which has no build for this Python. Use Python 3.14, or export to pt2."
+        )
+    require_extra("onnx", "onnx", "onnxscript", "onnxruntime")
 
 
 def _is_export(folder: Path) -> bool:

@@ -62,7 +62,7 @@ def overlap(answers: Sequence[str], references: Sequence[str]) -> dict[str, floa
     is_chinese = any(re.search(f"[{UNSPACED}]", text) for text in references)
     # ROUGE's own tokenizer keeps only a to z and digits.
     rouge = RougeScorer(["rouge1", "rouge2", "rougeL"], tokenizer=_Words())
-    each = list(map(rouge.score, references, answers))
+    each = list(map(rouge.score, references, answers, strict=True))
     return {
         "bleu": BLEU(tokenize="zh" if is_chinese else "13a", force=True)
         .corpus_score(answers, [references])

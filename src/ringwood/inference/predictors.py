@@ -6,7 +6,7 @@ import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import batched, islice
 from pathlib import Path
 from typing import Any
 
@@ -73,7 +73,7 @@ class Predictor(ABC):
             yield from self.stream(replace(r, place=r.place.removeprefix(f"{scratch}/")) for r in records)
 
     def stream(self, records: Iterator[Record]) -> Iterator[dict[str, Any]]:
-        while batch := list(islice(records, RECORDS_AT_ONCE)):
+        for batch in batched(records, RECORDS_AT_ONCE, strict=False):
             for record, added in zip(batch, self.answer(batch), strict=True):
                 own = (
                     record.value
@@ -107,7 +107,7 @@ class LabelPredictor(Predictor):
             values[:, : len(own.tags) + len(own.labels)].numpy()
             for values in self.runner.infer(self.network, branches)
         )
-        return list(map(self.labelling.decode, texts, encoded, scores))
+        return list(map(self.labelling.decode, texts, encoded, scores, strict=True))
 
     def _text(self, record: Record) -> Text:
         with placed(record):

@@ -1,7 +1,7 @@
 """A model's source -> a proved network of each kind, on the CPU."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from transformers import (
@@ -17,8 +17,6 @@ from ringwood.models.loading import ModelSource, dropouts
 from ringwood.models.masked import MaskedModel
 from ringwood.models.networks import LanguageModel
 from ringwood.models.saving import HEADS, load_heads
-
-L = TypeVar("L", bound=Labeller)
 
 
 def language_model(source: ModelSource, dtype: torch.dtype, *, dropout: bool) -> LanguageModel:
@@ -68,7 +66,7 @@ def scorer(
     return network
 
 
-def labeller(
+def labeller[L: Labeller](
     source: ModelSource,
     kind: type[L],
     auto: Any,

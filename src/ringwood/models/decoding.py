@@ -18,7 +18,7 @@ from ringwood.models.matrices import Matrices
 from ringwood.models.networks import LanguageModel
 from ringwood.models.replay import Recorder, Step
 
-Next = tuple[list[int], Tensor]
+type Next = tuple[list[int], Tensor]
 """The unfinished rows, and the logits of each."""
 
 

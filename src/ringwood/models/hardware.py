@@ -23,7 +23,7 @@ class Hardware:
     """The bytes that are this process's to use. The total, not what is free, so that runs repeat exactly."""
 
     @classmethod
-    def choose(cls, settings: TrainConfig, mesh: Mesh) -> "Hardware":
+    def choose(cls, settings: TrainConfig, mesh: Mesh) -> Hardware:
         device = _device(settings.device, mesh)
         precision: str = settings.precision
         if precision == "auto":

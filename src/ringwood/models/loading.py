@@ -46,7 +46,7 @@ class ModelSource:
     """A model from scratch gets at least this many positions."""
 
     @classmethod
-    def named(cls, key: str, name: str | None, config: Config) -> "ModelSource":
+    def named(cls, key: str, name: str | None, config: Config) -> ModelSource:
         """A model that serves the one being trained, and takes none of its settings."""
         return cls(key, ModelConfig(name=name, trust_remote_code=config.model.trust_remote_code), config.seed)
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from ringwood.console import say
 from ringwood.errors import first_line
 
-Step = Callable[[Tensor], Tensor]
+type Step = Callable[[Tensor], Tensor]
 
 
 class Recorder:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -20,8 +20,6 @@ from ringwood.models.products import quicken_products, store_for_reading
 from ringwood.parallel.layout import Layout, local
 from ringwood.parallel.mesh import Mesh
 from ringwood.parallel.sharding import Sharded
-
-N = TypeVar("N", bound=Network)
 
 # A CPU's products are at full speed from this many rows. A small model takes more, up to this many bytes of
 # activations, to spread the cost of its many short calls.
@@ -46,7 +44,7 @@ class Runner:
     def frozen_dtype(self) -> torch.dtype:
         return torch.bfloat16 if self.config.model.dtype == "bfloat16" else self.hardware.weight_dtype
 
-    def place(self, name: str, network: N, *, trained: bool) -> N:
+    def place[N: Network](self, name: str, network: N, *, trained: bool) -> N:
         """Every kind of parallelism is applied here, to a finished network."""
         layout = self.layout
         if not trained:
@@ -76,7 +74,7 @@ class Runner:
         self.networks[name] = network
         return network
 
-    def whole(self, network: N, *, to_save: bool = False) -> AbstractContextManager[N]:
+    def whole[N: Network](self, network: N, *, to_save: bool = False) -> AbstractContextManager[N]:
         """The network with all its weights: to decode with on every rank, or to save from the first."""
         if network not in self.sharded:
             return nullcontext(network)

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -26,10 +26,9 @@ from ringwood.models.loading import ModelSource
 from ringwood.models.networks import Network
 from ringwood.models.runner import Runner
 
-N = TypeVar("N", bound=Network)
-Sums = dict[str, Tensor]
+type Sums = dict[str, Tensor]
 """`loss`, and any figures to log, each summed over a micro-batch."""
-Metrics = dict[str, float]
+type Metrics = dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -171,7 +170,7 @@ class Objective(ABC):
             )
         return settings.max_length or min(default, limit or default)
 
-    def train(self, name: str, network: N, lr: float) -> N:
+    def train[N: Network](self, name: str, network: N, lr: float) -> N:
         """Have the trainer update this network, with an optimizer and clipping of its own."""
         if self.config.model.lora:
             network.adapt(self.config.model.lora, self.runner.hardware.weight_dtype)

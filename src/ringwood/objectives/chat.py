@@ -1,7 +1,7 @@
 """What the tasks that train on chats have in common: a template, and a reader of records."""
 
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, override
 
 from ringwood.data import store
 from ringwood.data.dataset import sources
@@ -18,6 +18,7 @@ from ringwood.objectives.base import Objective
 class ChatObjective(Objective):
     reader: ClassVar[type[ChatReader[Any]]]
 
+    @override
     def read(self, source: Source) -> Examples:
         reader = self.reader(source.settings, self.record_limit(), self.renderer)
         return store.load(source, reader, self.runner.mesh)

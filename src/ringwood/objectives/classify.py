@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, override
 
 import torch
 from torch import Tensor
@@ -23,17 +23,21 @@ if TYPE_CHECKING:
 
 class Classify(LabellingObjective):
     @property
+    @override
     def reader(self) -> type[LabelledReader]:
         settings = self.config.classify
         return SeveralClasses if settings.kind == "multi" or settings.separator else Classes
 
     @property
+    @override
     def selects_by(self) -> str:
         return {"single": "accuracy", "multi": "micro_f1", "regression": "rmse"}[self.labelling.kind]
 
+    @override
     def strata(self, examples: Examples) -> list[str] | None:
         return None if self.config.classify.kind == "regression" else super().strata(examples)
 
+    @override
     def survey(self) -> dict[str, Any]:
         records = list(self.census.firsts.values())
         if self.census.is_regression:
@@ -48,15 +52,18 @@ class Classify(LabellingObjective):
             )
         return {"kind": kind, "labels": names}
 
+    @override
     def label_counts(self) -> Counter[str]:
         return self.census.classes(self.config.classify.separator)
 
+    @override
     def truth(self, record: Labelled) -> dict[str, Any]:
         truth = labels.truth(record, self.labelling.kind, self.config.classify.separator)
         if isinstance(truth, list):  # In the order of a prediction.
             truth.sort(key=lambda name: self._columns.get(name, -1))
         return {"prediction": truth}
 
+    @override
     def term(self, batch: Sequence[Stored]) -> Term:
         own = self.labelling
         targets = torch.zeros(len(batch), len(own.labels), dtype=self.runner.hardware.weight_dtype)
@@ -84,7 +91,8 @@ class Classify(LabellingObjective):
         }[own.kind]
         return Term("classify", self.model, items, loss, len(items))
 
-    def measure(self, truths: list[dict[str, Any]], predictions: list[dict[str, Any]]) -> "Measures":
+    @override
+    def measure(self, truths: list[dict[str, Any]], predictions: list[dict[str, Any]]) -> Measures:
         from ringwood import measures  # scikit-learn is slow to import.
 
         true, found = ([each["prediction"] for each in side] for side in (truths, predictions))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import override
 
 import numpy as np
 import torch
@@ -19,14 +20,16 @@ from ringwood.objectives.preference import Preference, answers
 class DPO(Preference):
     reader = Preferences
 
+    @override
     def load_models(self) -> None:
         policy = self.load_policy(dropout=False)
         has_reference = self.config.dpo.loss in ("sigmoid", "ipo")
         self.load_reference(Reference(self.runner, self.source, policy) if has_reference else None)
 
+    @override
     def compare(self, examples: Sequence[Example], reference: list[Tensor]) -> Plan:
         settings = self.config.dpo
-        items = list(map(self._item, examples, reference))
+        items = list(map(self._item, examples, reference, strict=True))
         # ORPO adds the mean loss over the best chats' tokens, to a mean over records.
         nll_weight = (
             len(items) / sum(len(item.branches[0].rows) for item in items) * (settings.loss == "orpo")

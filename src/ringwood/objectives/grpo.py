@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import override
 
 import torch
 from torch import Tensor
@@ -15,12 +16,14 @@ from ringwood.rollout.episodes import Episodes
 
 
 class GRPO(OnPolicy):
+    @override
     def load_models(self) -> None:
         self.settings = self.config.grpo
         # RLOO and REINFORCE++ take the KL from the reward. The others add it to the loss.
         self.kl_in_reward = self.settings.variant in ("rloo", "reinforce++")
         self.load_rollouts(with_reference=self.settings.kl_coef > 0)
 
+    @override
     def prepare(self, step: int, examples: Sequence[Example]) -> Plan:
         settings, episodes = self.settings, self.rollouts.run(examples, step)
         rewards = self._rewards(episodes)
@@ -59,7 +62,7 @@ class GRPO(OnPolicy):
             ]
             return list(whitened(torch.cat(returns)).split(list(map(len, returns))))
         advantages = group_advantages(rewards, self.settings.variant).flatten().tolist()
-        return list(map(torch.full_like, episodes.log_probs, advantages))
+        return list(map(torch.full_like, episodes.log_probs, advantages, strict=True))
 
     def _term(self, episodes: Episodes, advantages: list[Tensor], minibatch: list[int]) -> Term:
         settings = self.settings

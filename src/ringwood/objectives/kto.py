@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from functools import partial
+from typing import override
 
 import numpy as np
 import torch
@@ -21,9 +22,11 @@ class KTO(Preference):
     reader = Verdicts
     reference: Reference
 
+    @override
     def load_models(self) -> None:
         self.load_reference(Reference(self.runner, self.source, self.load_policy(dropout=False)))
 
+    @override
     def compare(self, examples: Sequence[Example], reference: list[Tensor]) -> Plan:
         settings, kl, items = self.config.kto, self._kl(examples), []
         for example, own in zip(examples, reference, strict=True):
@@ -38,6 +41,7 @@ class KTO(Preference):
         loss = partial(losses.kahneman_tversky, beta=settings.beta, kl=kl)
         return Plan([[Term("kto", self.model, items, loss, count=len(items))]], {"kl": kl})
 
+    @override
     def show(self, example: Example) -> list[str]:
         return [*super().show(example), f"which is {'good' if json.loads(example.details) else 'bad'}"]
 

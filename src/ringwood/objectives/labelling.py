@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, override
 
 import torch
 from transformers import PreTrainedTokenizerBase
@@ -59,8 +59,9 @@ class LabellingObjective(Objective):
         """What a perfect prediction would be."""
 
     @abstractmethod
-    def measure(self, truths: list[dict[str, Any]], predictions: list[dict[str, Any]]) -> "Measures": ...
+    def measure(self, truths: list[dict[str, Any]], predictions: list[dict[str, Any]]) -> Measures: ...
 
+    @override
     def model_source(self) -> ModelSource:
         source = super().model_source()
         if not (path := source.settings.vectors):
@@ -68,6 +69,7 @@ class LabellingObjective(Objective):
         settings = {"embedding_size": words.vector_width(path)} | source.settings.settings
         return replace(source, settings=source.settings.model_copy(update={"settings": settings}))
 
+    @override
     def own_tokenizer(self) -> PreTrainedTokenizerBase | None:
         settings = self.config.model
         if settings.architecture not in SMALL:
@@ -77,10 +79,12 @@ class LabellingObjective(Objective):
         at_spaces = settings.settings.get("split_at_spaces", self.config.task == "tag")
         return words.word_tokenizer(texts, settings.vectors, at_spaces=at_spaces)
 
+    @override
     def read(self, source: Source) -> Examples:
         encoder = labelled_models.encoder(self.source, self.max_length, self.config.task)
         return store.load(source, self.reader(source.settings, self.max_length, encoder), self.runner.mesh)
 
+    @override
     def strata(self, examples: Examples) -> list[str] | None:
         return [sys.intern(str(record.label)) for record in records_of(examples)]
 
@@ -112,6 +116,7 @@ class LabellingObjective(Objective):
             **self.survey(),
         )
 
+    @override
     def load_models(self) -> None:
         self.unseen = Counter(self._check_records())
         dtype, crf = self.dtype, self.config.tag.crf
@@ -128,13 +133,16 @@ class LabellingObjective(Objective):
                 table[token] = torch.from_numpy(vector)
         self.model = self.train("model", network, self.config.train.lr)
 
+    @override
     def default_epochs(self, steps_in_epoch: int) -> float:
         usual = 12 if self.config.model.architecture else 4
         return min(max(usual, math.ceil(FEWEST_STEPS / steps_in_epoch)), MOST_EPOCHS)
 
+    @override
     def prepare(self, step: int, examples: Sequence[Example]) -> Plan:
         return Plan([[self.term(list(map(Stored.of, examples)))]])
 
+    @override
     def assess(self, examples: Sequence[Example], part: str) -> Plan:
         batch = list(map(Stored.of, examples))
         term, labelling = self.term(batch), self.current_labelling()
@@ -158,15 +166,18 @@ class LabellingObjective(Objective):
     def current_labelling(self) -> Labelling:
         return self.labelling
 
+    @override
     def about(self) -> dict[str, Any]:
         reading = self.config.data.model_dump(include={"columns", "header"})
         settings = getattr(self.config, self.config.task).model_dump(exclude={"class_weights"})
         return asdict(self.current_labelling()) | {"data": reading, self.config.task: settings}
 
+    @override
     def show(self, example: Example) -> list[str]:
         truth = " | ".join(map(str, self.truth(Stored.of(example).record).values()))
         return [f"{super().show(example)[0]} ⟦{truth}⟧"]
 
+    @override
     def findings(self) -> list[str]:
         counts = self.label_counts().most_common()
         shown = (

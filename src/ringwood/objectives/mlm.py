@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 import torch
@@ -22,6 +22,7 @@ from ringwood.randomness import stream
 class MLM(Objective):
     default_length = 512
 
+    @override
     def read(self, source: Source) -> Examples:
         tokenizer = self.source.tokenizer
         if None in (tokenizer.cls_token, tokenizer.sep_token, tokenizer.mask_token):
@@ -32,10 +33,12 @@ class MLM(Objective):
         corpus = Corpus(tokenizer, self.max_length, self.runner.mesh)
         return corpus.passages(source, by_sentence=self.config.mlm.sentence_order)
 
+    @override
     def load_models(self) -> None:
         model = building.masked_model(self.source, self.dtype, order=self.config.mlm.sentence_order)
         self.model = self.train("model", model, self.config.train.lr)
 
+    @override
     def prepare(self, step: int, examples: Sequence[Example]) -> Plan:
         passages = self.masked(step, examples)
         tokens, pairs = sum(len(passage.rows) for passage in passages), len(passages)
@@ -44,9 +47,11 @@ class MLM(Objective):
         counts = {"order_loss": pairs, "order_accuracy": pairs}
         return Plan([[Term("mlm", self.model, list(map(_item, passages)), loss, tokens, counts=counts)]])
 
+    @override
     def derived(self, means: Metrics) -> Metrics:
         return {"perplexity": losses.perplexity(means.get("mlm_loss", means["loss"]))}
 
+    @override
     def about(self) -> dict[str, Any]:
         return {"mlm": self.config.mlm.model_dump()}
 
@@ -56,6 +61,7 @@ class MLM(Objective):
             for place, example in enumerate(examples)
         ]
 
+    @override
     def show(self, example: Example) -> list[str]:
         (passage,) = self.masked(1, [example])
         words = self.source.tokenizer.convert_ids_to_tokens(passage.tokens)

@@ -1,6 +1,7 @@
 """What PPO and the GRPO family have in common: prompts, rollouts, and passes over them in minibatches."""
 
 from collections.abc import Iterator, Sequence
+from typing import override
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from ringwood.rollout.episodes import Rollouts
 class OnPolicy(ChatObjective):
     reader = Prompts
 
+    @override
     def record_limit(self) -> int:
         new_tokens = self.config.rollout.max_new_tokens
         if new_tokens >= self.max_length:
@@ -31,6 +33,7 @@ class OnPolicy(ChatObjective):
         reference = Reference(self.runner, self.source, policy) if with_reference else None
         self.rollouts = Rollouts(self.runner, policy, reference, self.renderer, self.data.columns)
 
+    @override
     def assess(self, examples: Sequence[Example], part: str) -> Plan:
         # Every evaluation draws the same random numbers, so that only the policy differs between them.
         episodes = self.rollouts.run(examples, step=0, samples=1)

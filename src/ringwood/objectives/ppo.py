@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import override
 
 import torch
 from torch import Tensor
@@ -58,6 +59,7 @@ class Experience:
 
 
 class PPO(OnPolicy):
+    @override
     def load_models(self) -> None:
         self.load_rollouts(with_reference=True)
         critic_lr = self.config.ppo.critic_lr
@@ -65,6 +67,7 @@ class PPO(OnPolicy):
             "critic", self._load_critic(), self.config.train.lr if critic_lr is None else critic_lr
         )
 
+    @override
     def prepare(self, step: int, examples: Sequence[Example]) -> Plan:
         settings = self.config.ppo
         episodes = self.rollouts.run(examples, step)

@@ -1,7 +1,7 @@
 """What DPO and KTO have in common: answers whose log-probability is compared with the reference's."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, override
 
 import torch
 from torch import Tensor
@@ -18,18 +18,22 @@ class Preference(ChatObjective):
         self.reference = reference
         self.forget()
 
+    @override
     def forget(self) -> None:
         self.known = {
             part: _unknown(examples) for part in ("train", "eval") if (examples := self.data.part(part))
         }
 
+    @override
     def state(self) -> dict[str, Any]:
         """Saved, because a value computed among other examples could differ in its last bit."""
         return {"reference": self.known["train"]} if self.reference else {}
 
+    @override
     def prepare(self, step: int, examples: Sequence[Example]) -> Plan:
         return self.compare(examples, self._reference_sums(examples, self.known["train"]))
 
+    @override
     def assess(self, examples: Sequence[Example], part: str) -> Plan:
         known = self.known.get(part)
         return self.compare(
@@ -55,7 +59,7 @@ class Preference(ChatObjective):
 
 
 def answers(example: Example) -> list[Branch]:
-    return list(map(Branch.predicting, example.tokens, example.trained))
+    return list(map(Branch.predicting, example.tokens, example.trained, strict=True))
 
 
 def _unknown(examples: Any) -> Tensor:

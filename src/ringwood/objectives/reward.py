@@ -1,6 +1,7 @@
 """The reward model: score a better answer above a worse one, reading each at its last token."""
 
 from collections.abc import Sequence
+from typing import override
 
 import torch
 
@@ -16,10 +17,12 @@ from ringwood.objectives.chat import ChatObjective
 class RewardModel(ChatObjective):
     reader = Rankings
 
+    @override
     def needs_template(self) -> bool:
         # An encoder reads bare text, between marks of its own.
         return self.source.tokenizer.cls_token is None
 
+    @override
     def load_models(self) -> None:
         scorer = building.scorer(self.source, self.dtype, trained=self.runner.learning)
         # transformers reads the last token that is not the pad token. It must read the one that we train.
@@ -27,6 +30,7 @@ class RewardModel(ChatObjective):
             scorer.model.config.get_text_config().pad_token_id = None
         self.model = self.train("model", scorer, self.config.train.lr)
 
+    @override
     def prepare(self, step: int, examples: Sequence[Example]) -> Plan:
         items = [
             Item(

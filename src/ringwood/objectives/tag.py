@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, override
 
 import numpy as np
 import torch
@@ -28,9 +28,11 @@ class Tag(LabellingObjective):
     reader = Tags
 
     @property
+    @override
     def selects_by(self) -> str:
         return "frame_accuracy" if self.labelling.labels else "slot_f1"
 
+    @override
     def survey(self) -> dict[str, Any]:
         if self.first_text.dense or self.first_text.pair is not None:
             raise InputError(
@@ -44,13 +46,16 @@ class Tag(LabellingObjective):
                 labels.truth(record, "single", None)  # It refuses a record that has no intent.
         return {"tags": tags, "labels": labels.in_order(intents, [])}
 
+    @override
     def label_counts(self) -> Counter[str]:
         return self.census.tags + self._intents()
 
+    @override
     def truth(self, record: Labelled) -> dict[str, Any]:
         intent = {"intent": labels.truth(record, "single", None)} if self.labelling.labels else {}
         return {"prediction": record.tags} | intent
 
+    @override
     def term(self, batch: Sequence[Stored]) -> Term:
         """The mean over texts of the intent's loss, plus the mean over words of the tags'."""
         words = max(sum(len(each.encoded.starts) for each in batch), 1)
@@ -62,7 +67,8 @@ class Tag(LabellingObjective):
             len(batch),
         )
 
-    def measure(self, truths: list[dict[str, Any]], predictions: list[dict[str, Any]]) -> "Measures":
+    @override
+    def measure(self, truths: list[dict[str, Any]], predictions: list[dict[str, Any]]) -> Measures:
         from ringwood import measures  # scikit-learn is slow to import.
 
         true, found = ([each["prediction"] for each in side] for side in (truths, predictions))
@@ -79,6 +85,7 @@ class Tag(LabellingObjective):
             intents.figures | slots.figures | {"frame_accuracy": frames}, intents.tables | slots.tables
         )
 
+    @override
     def current_labelling(self) -> Labelling:
         if "crf" not in self.model.heads:
             return self.labelling

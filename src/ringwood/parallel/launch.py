@@ -14,7 +14,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, RunProcsResult, start_processes
 
@@ -23,10 +23,8 @@ from ringwood.parallel.joining import joined
 from ringwood.parallel.mesh import Mesh
 from ringwood.parallel.signals import STOP_SIGNALS, handling
 
-T = TypeVar("T")
 
-
-def launch(job: Callable[[Mesh], T], processes: int) -> T:
+def launch[T](job: Callable[[Mesh], T], processes: int) -> T:
     if "TORCHELASTIC_RUN_ID" in os.environ:
         raise InputError("torchrun has already started the processes. Leave out --nproc.")
     with tempfile.TemporaryDirectory(prefix="ringwood-") as scratch:

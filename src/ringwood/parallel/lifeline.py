@@ -26,7 +26,7 @@ GRACE_BEATS = 15
 # How long a whole machine may be silent. One that loses power closes no sockets.
 SILENCE = timedelta(minutes=10)
 
-Report = Callable[[InputError | RunError], None]
+type Report = Callable[[InputError | RunError], None]
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Lifeline:
         self.mesh = mesh
         self.report = report
         self.launcher = os.getppid()
-        self.group = dist.new_group(backend="gloo", timeout=SILENCE)
+        self.group: Any = dist.new_group(backend="gloo", timeout=SILENCE)
         self.ending: Ending | None = None
         self.failure: InputError | RunError | None = None
         self.thread = threading.Thread(target=self._watch, daemon=True)

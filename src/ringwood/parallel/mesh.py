@@ -2,13 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch.distributed as dist
 
 from ringwood.errors import InputError, RunError
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -22,7 +20,7 @@ class Mesh:
     def is_first(self) -> bool:
         return self.rank == 0
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         """Every rank's value, on every rank."""
         if self.size == 1:
             return [value]
@@ -30,19 +28,19 @@ class Mesh:
         dist.all_gather_object(values, value)
         return values
 
-    def merge(self, values: dict[int, T]) -> list[T]:
+    def merge[T](self, values: dict[int, T]) -> list[T]:
         """One list, in order, from the items that each rank holds by index."""
         merged = {index: value for part in self.gather(values) for index, value in part.items()}
         return [merged[index] for index in range(len(merged))]
 
-    def once(self, work: Callable[[], T]) -> T:
+    def once[T](self, work: Callable[[], T]) -> T:
         """Do something on the first rank, and give every rank its result or its explained failure."""
         return self._led_by(0, work)
 
-    def once_on_each_machine(self, work: Callable[[], T]) -> T:
+    def once_on_each_machine[T](self, work: Callable[[], T]) -> T:
         return self._led_by(self.rank - self.local_rank, work)
 
-    def _led_by(self, leader: int, work: Callable[[], T]) -> T:
+    def _led_by[T](self, leader: int, work: Callable[[], T]) -> T:
         result, failure = None, None
         try:
             result = work() if self.rank == leader else None

@@ -3,17 +3,15 @@
 import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import torch
 from torch import nn
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import CPUOffloadPolicy, OffloadPolicy, fully_shard
 
-M = TypeVar("M", bound=nn.Module)
 
-
-class Sharded(Generic[M]):
+class Sharded[M: nn.Module]:
     def __init__(self, root: M, layers: Sequence[nn.Module], mesh: DeviceMesh, *, offload: bool) -> None:
         """Each of `layers` is gathered only while it runs, so all ranks must run them equally often."""
         self.root: Any = root

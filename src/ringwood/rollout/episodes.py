@@ -69,7 +69,7 @@ class Rollouts:
         ]
         scores, metrics = self.rewards(exchanges)
 
-        branches = list(map(Branch.answering, prompts, (answer.tokens for answer in answers)))
+        branches = list(map(Branch.answering, prompts, (answer.tokens for answer in answers), strict=True))
         log_probs = reference = self._log_probs(branches, answers)
         if self.reference:
             reference = self.reference.log_probs([[branch] for branch in branches], self.distribution)

@@ -27,7 +27,7 @@ from ringwood.models.loading import ModelSource
 from ringwood.models.runner import Runner
 from ringwood.rollout.built_in import built_in
 
-Scores = NDArray[np.float64]
+type Scores = NDArray[np.float64]
 """A score for each exchange; NaN where a function gave None, to say that it does not apply."""
 
 
@@ -57,7 +57,7 @@ class Rewards:
             self.parts[f"{name}_{index}" if name in self.parts else name] = settings.weight, reward
 
     @property
-    def models(self) -> list["ModelReward"]:
+    def models(self) -> list[ModelReward]:
         return [reward for _, reward in self.parts.values() if isinstance(reward, ModelReward)]
 
     def __call__(self, exchanges: Sequence[Exchange]) -> tuple[Scores, dict[str, float]]:

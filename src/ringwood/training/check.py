@@ -12,7 +12,7 @@ from ringwood.config.schema import Config
 from ringwood.console import duration
 from ringwood.data.examples import Example, Examples
 from ringwood.errors import InputError, first_line
-from ringwood.inference.export import export_model
+from ringwood.inference.export import export_model, require_runtime
 from ringwood.parallel.mesh import Mesh
 from ringwood.training.checkpoints import Checkpoints
 from ringwood.training.findings import findings
@@ -44,6 +44,7 @@ def check_stage(
     """The model is saved, untrained, at `stand_in`, for later stages to be tried on."""
     seconds = None
     require_trackers(config)
+    require_runtime(config.export)
     try:
         trainer = Trainer(config, mesh)
         _try_largest_update(trainer)

@@ -16,7 +16,7 @@ from ringwood.models.loading import quiet_transformers
 from ringwood.parallel.mesh import Mesh
 from ringwood.training.trainer import Trainer
 
-Model = str | PathLike[str]
+type Model = str | PathLike[str]
 
 
 def evaluate_model(

@@ -156,7 +156,7 @@ class RunFolder:
         try:
             state = json.loads((self.path / "run.json").read_bytes())
             version = state["format"]
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             raise InputError(
                 f"{self.path}/run.json is not Ringwood's. Choose another `output`, or pass --restart."
             ) from None

@@ -22,7 +22,7 @@ from ringwood.training.identity import differences, identity
 from ringwood.training.loop import Loop, resumable_step
 from ringwood.training.trainer import Trainer, read_data
 
-Stages = dict[str, Config]
+type Stages = dict[str, Config]
 
 
 def check(stages: Stages, mesh: Mesh) -> list[StageCheck]:

@@ -8,7 +8,7 @@ from rich.table import Table
 from ringwood.console import console, printable
 
 ROWS = 6
-Samples = list[dict[str, Any]]
+type Samples = list[dict[str, Any]]
 
 
 def before_and_after(samples: Samples) -> tuple[Samples, Samples]:

@@ -9,7 +9,7 @@ from typing import Any
 from ringwood.config.schema import Config
 from ringwood.errors import InputError, first_line, require_extra
 
-Log = Callable[[dict[str, Any]], None]
+type Log = Callable[[dict[str, Any]], None]
 
 
 def require_trackers(config: Config) -> None:

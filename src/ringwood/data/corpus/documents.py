@@ -19,7 +19,7 @@ class Documents:
     stops: Indices
 
     @classmethod
-    def of(cls, tokens: NDArray[Any], sentences: Indices, first_sentences: Indices) -> "Documents":
+    def of(cls, tokens: NDArray[Any], sentences: Indices, first_sentences: Indices) -> Documents:
         edges = sentences[first_sentences]
         has_text = edges[:-1] < edges[1:]
         return cls(tokens, sentences, edges[:-1][has_text], edges[1:][has_text])

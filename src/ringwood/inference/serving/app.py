@@ -171,7 +171,7 @@ async def _body(request: Request) -> Any:
         value = json.loads(data)
         require_shallow(value)
         json.dumps(value, ensure_ascii=False, allow_nan=False).encode()  # Refuses half of a surrogate pair.
-    except (TimeoutError, ClientDisconnect):
+    except TimeoutError, ClientDisconnect:
         raise HTTPException(408, f"The request did not arrive whole within {BODY_SECONDS} seconds.") from None
     except (ValueError, RecursionError, BadRecord) as error:
         raise HTTPException(400, f"The body is not JSON that can be read: {error!s:.200}.") from None

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from fastapi import HTTPException
 
@@ -17,14 +17,13 @@ from ringwood.errors import InputError
 from ringwood.inference.generator import Generator, Speech
 from ringwood.inference.predictors import Predictor
 
-T = TypeVar("T")
 MOST_REQUESTS = 256
 # Clients that send together are worth waiting for: one pass then reads all their prompts.
 GATHERING_SECONDS = 0.005
 
 
 @dataclass(eq=False)
-class Job(Generic[T]):
+class Job[T]:
     """A request's work, and the way back to the coroutine that waits for it."""
 
     work: T
@@ -42,7 +41,7 @@ class Job(Generic[T]):
         return result
 
 
-class Worker(ABC, Generic[T]):
+class Worker[T](ABC):
     def __init__(self) -> None:
         self.inbox: queue.SimpleQueue[Job[T]] = queue.SimpleQueue()
         self.jobs: list[Job[T]] = []

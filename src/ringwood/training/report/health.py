@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import Any
 
-Lines = list[dict[str, Any]]
+type Lines = list[dict[str, Any]]
 
 
 def concerns(lines: Lines) -> Iterator[str]:
