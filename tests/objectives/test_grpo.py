@@ -75,9 +75,11 @@ def test_advantages_loss_and_gradients_equal_trls(config, zoo, tmp_path, variant
     asked = [branch.tokens[: branch.rows[0] + 1].tolist() for branch in episodes.branches]
     answers = [branch.labels.tolist() for branch in episodes.branches]
     with (
-        patch.object(peer, "_tokenize_prompts", lambda prompts: (asked, None, {})),
+        patch.object(peer, "_tokenize_prompts", lambda prompts: (asked, None)),
         patch.object(
-            peer, "_generate_single_turn", lambda *_, **__: answers if variant == "rloo" else (answers, None)
+            peer,
+            "_generate_single_turn",
+            lambda *_, **__: answers if variant == "rloo" else (answers, None, None),
         ),
     ):
         inputs = peer._generate_and_score_completions(prompts)
