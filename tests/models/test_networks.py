@@ -4,7 +4,7 @@ import tiny
 import torch
 
 from ringwood import InputError
-from ringwood.config.schema import ModelConfig
+from ringwood.config.model import ModelConfig
 from ringwood.forest.batch import Branch, Forest
 from ringwood.models import building
 from ringwood.models.loading import ModelSource

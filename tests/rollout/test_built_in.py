@@ -3,7 +3,7 @@ import tiny
 
 import ringwood
 from ringwood import InputError
-from ringwood.config.tasks import RewardConfig
+from ringwood.config.rewards import RewardConfig
 from ringwood.rollout.built_in import built_in
 
 

@@ -88,6 +88,9 @@ class DataConfig(Block):
     """Role -> your column's name, such as `{prompt: query}`. `label` and `dense` may list several."""
     system: str | None = None
     """A system message for the chats that have none."""
+    template_kwargs: dict[str, Any] = {}
+    """Variables for the chat template, such as `{enable_thinking: false}`.
+    A record's own `chat_template_kwargs` win."""
     format: Literal["json", "jsonl", "csv", "tsv", "xlsx", "parquet", "arrow", "text"] | None = None
     """By default from the file's extension."""
     header: bool | list[Text] = True

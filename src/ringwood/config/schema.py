@@ -4,7 +4,6 @@ import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    Field,
     NonNegativeFloat,
     NonNegativeInt,
     PlainValidator,
@@ -17,17 +16,17 @@ from pydantic import (
 from ringwood.config.block import Block, Name, OneOrMany
 from ringwood.config.data import SYNTHETIC, DataConfig
 from ringwood.config.defaults import SMALL, defaults
+from ringwood.config.labelling import ClassifyConfig, TagConfig
+from ringwood.config.model import ModelConfig
+from ringwood.config.rewards import RewardConfig
 from ringwood.config.tasks import (
-    ClassifyConfig,
     DPOConfig,
     GRPOConfig,
     KTOConfig,
     MLMConfig,
     PPOConfig,
     PtxConfig,
-    RewardConfig,
     RolloutConfig,
-    TagConfig,
 )
 
 Task = Literal["mlm", "lm", "sft", "reward", "dpo", "kto", "ppo", "grpo", "classify", "tag"]
@@ -60,58 +59,6 @@ def _interval(value: Any) -> int | str:
 
 def _given(block: Any) -> Any:
     return block.model_dump(exclude_unset=True) if isinstance(block, Block) else block
-
-
-class LoraConfig(Block):
-    rank: PositiveInt = 16
-    """Of each layer's update."""
-    alpha: PositiveFloat | None = None
-    """The update is scaled by alpha / rank. By default twice the rank."""
-    targets: list[str] = []
-    """The layers to adapt, such as `[q_proj, v_proj]`. By default all linear layers in the blocks."""
-
-
-class ModelConfig(Block):
-    name: Name | None = None
-    """A hub name, a folder, or `stage:NAME` for an earlier stage's result."""
-    architecture: str | None = None
-    """Instead of `name`: a transformers model type, such as `llama`, to train from scratch; or `cnn` or
-    `bilstm`."""
-    tokenizer: Name | None = None
-    """A hub name, a folder, a WordPiece `vocab.txt`, or `train` to learn one from the corpus.
-    By default the model's own."""
-    settings: dict[str, Any] = {}
-    """The architecture's own config keys, such as `hidden_size`.
-    Raising `max_position_embeddings` extends a pretrained model."""
-    vectors: Name | None = None
-    """For `cnn` and `bilstm`: word vectors to start from, in GloVe's or word2vec's text format."""
-    dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
-    """Overrides every dropout of the model. Reward, preference and on-policy training have none."""
-    lora: LoraConfig | None = None
-    revision: str | None = None
-    """The hub branch, tag or commit."""
-    chat_template: Name | None = None
-    """`plain`, `verbatim`, a `.jinja` file or a template's text. By default the model's own."""
-    dtype: Literal["float32", "bfloat16"] = "float32"
-    """Of frozen weights: the reference, reward models, and the model under LoRA.
-
-    Trained weights are always float32.
-    """
-    trust_remote_code: bool = False
-    """Run Python code that comes with the model."""
-
-    @model_validator(mode="after")
-    def _has_one_source(self) -> Self:
-        self._exactly_one("name", "architecture")
-        if self.lora and self.architecture:
-            raise ValueError("`lora` adapts a pretrained model, so it goes with `name`")
-        if self.vectors and self.architecture not in SMALL:
-            raise ValueError("`vectors` goes with the architectures cnn and bilstm")
-        if self.tokenizer and self.architecture in SMALL:
-            raise ValueError("cnn and bilstm take their words from the data; remove `tokenizer`")
-        if self.name and self.tokenizer == "train":
-            raise ValueError("a pretrained model cannot take a new tokenizer; use `architecture` for `name`")
-        return self
 
 
 class TrainConfig(Block):
@@ -194,6 +141,8 @@ class Config(Block):
     """The run's folder."""
     seed: NonNegativeInt = 0
     """Fixes new weights, the order of records, the held-out share and sampling."""
+    defaults: Literal[1, 2] = 2
+    """Which defaults apply: 1 is those of Ringwood 0.1. A run resumes with the ones that it began with."""
     export: Literal["onnx", "pt2"] | None = None
     """For `classify` and `tag`: also export the result, into a folder of this name."""
     model: ModelConfig

@@ -1,34 +1,20 @@
 """The blocks that only some tasks read."""
 
-import re
-from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     Field,
     NonNegativeFloat,
     NonNegativeInt,
-    PlainValidator,
     PositiveFloat,
     PositiveInt,
     field_validator,
     model_validator,
 )
 
-from ringwood.config.block import Block, Name, OneOrMany, Share, Text
+from ringwood.config.block import Block, Name, OneOrMany, Share
 from ringwood.config.data import DataConfig
-
-BUILT_IN_REWARDS = ("math", "regex", "length")
-
-
-def _function(value: Any) -> str | Callable[..., Any]:
-    if (
-        callable(value)
-        or value in BUILT_IN_REWARDS
-        or (isinstance(value, str) and re.fullmatch(r".+:[^:/\\]+", value))
-    ):
-        return value
-    raise ValueError("name a function as `file.py:name` or `package.module:name`, or math, regex or length")
+from ringwood.config.rewards import RewardConfig
 
 
 class MLMConfig(Block):
@@ -38,28 +24,6 @@ class MLMConfig(Block):
     """The most words in a masked span. A span of n words has odds of 1/n."""
     sentence_order: bool = False
     """Cut each passage in two, swap half of the pairs, and train a head to tell which."""
-
-
-class ClassifyConfig(Block):
-    kind: Literal["auto", "single", "multi", "regression"] = "auto"
-    """`auto` is `multi` where records have lists of labels, and refuses what might be either."""
-    separator: Annotated[str, Field(min_length=1)] | None = None
-    """What joins several labels in one cell."""
-    class_weights: Literal["balanced"] | dict[Text, PositiveFloat] = {}
-    """Label -> the weight of its records. `balanced` weighs each class inversely to its size."""
-    smoothing: Share = 0.1
-    """Label smoothing, for single labels."""
-
-
-class TagConfig(Block):
-    crf: bool = False
-    """Score whole sequences of tags with a conditional random field."""
-    intent: bool = True
-    """If records also have a label, learn it too."""
-    intent_weight: NonNegativeFloat = 1.0
-    """Of the label's loss, unless a record has a `label_weight`."""
-    tag_weight: NonNegativeFloat = 1.0
-    """Of the tags' loss, unless a record has a `tag_weight`."""
 
 
 class RolloutConfig(Block):
@@ -78,43 +42,6 @@ class RolloutConfig(Block):
     """Answers to each prompt: by default 8 for `grpo`. An evaluation takes one."""
     stop: Annotated[list[Annotated[str, Field(min_length=1)]], OneOrMany] = []
     """Texts that end an answer, besides the end token. Rewards see the answer up to them."""
-
-
-class RewardConfig(Block):
-    model: Name | None = None
-    """A sequence classifier, with its own tokenizer: a hub name, a folder or `stage:NAME`."""
-    function: Annotated[str | Callable[..., Any], PlainValidator(_function)] | None = None
-    """Instead of `model`: `file.py:name`, `package.module:name`, a callable, or `math`, `regex` or
-    `length`."""
-    column: str | None = None
-    """For `math`: the right answers. By default `answer`, `gt_answer`, `ground_truth` or `solution`."""
-    pattern: str | None = None
-    """For `regex`: what an answer must contain to get 1."""
-    target: NonNegativeInt | None = None
-    """For `length`: the best number of tokens. By default, the shorter the better."""
-    label: int | str | None = None
-    """For a model with several classes: the one whose probability is the reward."""
-    weight: float = 1.0
-    """Rewards are summed with these weights."""
-    name: str | None = None
-    """Its name in the metrics. By default the function's or the model's."""
-
-    @model_validator(mode="after")
-    def _has_one_source(self) -> Self:
-        self._exactly_one("model", "function")
-        if self.function and self.label is not None:
-            raise ValueError("`label` goes with `model`, not with `function`")
-        for key, owner in {"column": "math", "pattern": "regex", "target": "length"}.items():
-            if getattr(self, key) is not None and self.function != owner:
-                raise ValueError(f"`{key}` goes with `function: {owner}`")
-        if self.function == "regex":
-            if self.pattern is None:
-                raise ValueError("`regex` needs `pattern`")
-            try:
-                re.compile(self.pattern)
-            except re.error as error:
-                raise ValueError(f"`pattern` is not a regular expression: {error}") from None
-        return self
 
 
 class AnsweringConfig(Block):

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ringwood.config.tasks import ClassifyConfig
+from ringwood.config.labelling import ClassifyConfig
 from ringwood.data.labelled import Labelled
 from ringwood.errors import InputError
 

@@ -34,8 +34,8 @@ class Renderer:
         )
         self.line_break = self._tokenize(["\n"])[0]
 
-    def prompt(self, chat: Chat) -> list[int]:
-        """What the model reads before it answers."""
+    def prompt(self, chat: Chat, limit: int | None = None) -> list[int]:
+        """What the model reads before it answers. Tokenizing may stop anywhere past `limit` tokens."""
         chat = self._escaped(self._with_tools_shown(chat))
         return self._encode([(self._render(chat, chat.messages, asking=True), False)])[0]
 
@@ -67,7 +67,7 @@ class Renderer:
         ids = self.tokenizer(text, split_special_tokens=True, verbose=False)["input_ids"]
         return ids or [self.tokenizer.eos_token_id]
 
-    def plain_text(self, text: str) -> list[int]:
+    def plain_text(self, text: str, limit: int | None = None) -> list[int]:
         """With no template, and no special token."""
         return self._encode([(self._broken(text), False)])[0] if text else []
 

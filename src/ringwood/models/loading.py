@@ -22,7 +22,8 @@ from transformers import (
     PreTrainedTokenizerBase,
 )
 
-from ringwood.config.schema import Config, ModelConfig
+from ringwood.config.model import ModelConfig
+from ringwood.config.schema import Config
 from ringwood.errors import InputError, did_you_mean, first_line
 from ringwood.models.positions import extend, reserved_positions
 from ringwood.models.saving import ABOUT, read_about

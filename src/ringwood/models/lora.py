@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
-from ringwood.config.schema import LoraConfig
+from ringwood.config.model import LoraConfig
 from ringwood.errors import InputError, first_line
 
 NAME = "default"

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
-from ringwood.config.schema import LoraConfig
+from ringwood.config.model import LoraConfig
 from ringwood.forest.batch import Branch, Forest, Ids, sent
 from ringwood.forest.row import Part, Row, whole
 from ringwood.models.distribution import UNCHANGED, Distribution

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ringwood.config.tasks import RewardConfig
+from ringwood.config.rewards import RewardConfig
 from ringwood.errors import InputError, require_extra
 
 ANSWER_COLUMNS = ("answer", "gt_answer", "ground_truth", "solution")

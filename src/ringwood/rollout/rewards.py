@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ringwood.config.tasks import BUILT_IN_REWARDS, RewardConfig
+from ringwood.config.rewards import BUILT_IN_REWARDS, RewardConfig
 from ringwood.data.messages import BadRecord, say
 from ringwood.data.readers import Prompt
 from ringwood.data.rendering import Renderer

@@ -17,7 +17,7 @@ from ringwood.console import say
 from ringwood.errors import InputError, first_line, not_written, require_format
 from ringwood.training.identity import differences, identity, resolved
 
-FORMAT = 1
+FORMAT = 2
 LOGS = ("metrics.jsonl", "samples.jsonl")
 # run.json marks the folder as ours. It is moved last, so that an interrupted restart can be repeated.
 ENTRIES = (
@@ -86,6 +86,12 @@ class RunFolder:
     def is_finished(self) -> bool:
         return self.is_started and self._state()["finished"] == self.length and (self.path / "model").exists()
 
+    def as_begun(self) -> Config:
+        """The config, with the defaults that this folder's run began with. Format 1 had the first."""
+        if not self.is_started:
+            return self.config
+        return self.config.model_copy(update={"defaults": self._state().get("defaults", 1)})
+
     def require_same_run(self) -> None:
         """Refuse to mix this config's results with anything else's."""
         if not self.is_started:
@@ -111,7 +117,14 @@ class RunFolder:
 
     def start(self, step: int) -> None:
         """Begin after `step`, forgetting what was logged past it: those steps will be run again."""
-        self._write_state({"format": FORMAT, "identity": identity(self.config), "finished": None})
+        self._write_state(
+            {
+                "format": FORMAT,
+                "defaults": self.config.defaults,
+                "identity": identity(self.config),
+                "finished": None,
+            }
+        )
         for name in ("evaluation.json", "errors.jsonl"):
             (self.path / name).unlink(missing_ok=True)
         self.replace("config.yaml", yaml_text.dump(resolved(self.config)))

@@ -13,7 +13,7 @@ from ringwood.hashing import digest_files
 
 # Layout, logging and the run's length may change on a resume.
 FREE = {
-    "output", "data.cache", "ptx.data.cache", "model.trust_remote_code",
+    "output", "defaults", "data.cache", "ptx.data.cache", "model.trust_remote_code",
     "train.steps", "train.epochs", "train.device", "train.micro_tokens", "train.recompute",
     "train.eval_every", "train.save_every", "train.keep", "train.patience",
     "train.report", "train.log_to",

@@ -48,6 +48,8 @@ def prepare(stages: Stages, mesh: Mesh) -> list[str]:
 def train(stages: Stages, mesh: Mesh, *, restart: bool) -> dict[str, dict[str, float]]:
     """Each stage's last line of metrics."""
     with _holding(stages, mesh):
+        if not restart:
+            stages = {name: RunFolder(config).as_begun() for name, config in stages.items()}
         names = list(stages) if restart else mesh.once(lambda: _unfinished(stages))
         pending = {name: stages[name] for name in names}
         checks, ready = [], dict[str, Trainer]()
