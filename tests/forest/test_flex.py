@@ -37,6 +37,7 @@ def test_packed_documents_skip_one_anothers_blocks_and_mask_only_the_diagonal():
 
 
 @pytest.mark.parametrize("window", [None, 50])
+@pytest.mark.filterwarnings("ignore:flex_attention called without torch.compile")
 def test_torchs_own_flex_attention_takes_the_call(window, monkeypatch):
     monkeypatch.setattr(flex, "_compiled", lambda: flex_attention)
     forest = Forest.of([Branch.read_at_end([0] * 100 + [token] * 90) for token in (1, 2)])

@@ -65,7 +65,9 @@ def test_orpo_equals_trls(config, zoo, tmp_path):
     assert_equals_trl(found, zoo, tmp_path, PAIRS, orpo.ORPOTrainer, orpo.ORPOConfig, has_reference=False)
 
 
-def test_kto_equals_trls(config, zoo, tmp_path):
+def test_kto_equals_trls(config, zoo, tmp_path, monkeypatch):
+    # The KL pairs each prompt with the answer before it, so both sides must keep the records' order.
+    monkeypatch.setattr(Dataset, "shuffle", lambda records, seed: records)
     records = [
         {"prompt": p["prompt"], "completion": p["chosen"], "label": i != 1} for i, p in enumerate(PAIRS)
     ]

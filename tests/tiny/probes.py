@@ -40,7 +40,7 @@ def whole(tensor):
 
 def log_probs(model, tokens):
     """Plain transformers' log-probability of each token after the first."""
-    tokens = torch.as_tensor(tokens, dtype=torch.int64)
+    tokens = torch.tensor(list(map(int, tokens)))
     return model(input_ids=tokens[None]).logits[0, :-1].log_softmax(-1).gather(1, tokens[1:, None])[:, 0]
 
 
