@@ -53,9 +53,10 @@ def test_it_learns_and_plain_transformers_gives_the_same_scores(config, zoo, fam
     words, judge = AutoTokenizer.from_pretrained(run.model), tiny.plain_scorer(run.model)
 
     def score(messages):
-        text = "\n\n".join(message["content"] for message in messages)
-        tokens = words.apply_chat_template(messages) if words.chat_template else words(text)
-        return judge(torch.tensor([tokens["input_ids"]])).logits.item()
+        *prompt, answer = (message["content"] for message in messages)
+        if words.chat_template:
+            return judge(words.apply_chat_template(messages, return_tensors="pt")["input_ids"]).logits.item()
+        return judge(**words("\n\n".join(prompt), answer, return_tensors="pt")).logits.item()
 
     expected = score(pair["chosen"]) - score(pair["rejected"])
     assert tiny.trainer(again).step(1)["margin"] == pytest.approx(expected, abs=1e-4)

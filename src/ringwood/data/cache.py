@@ -1,5 +1,6 @@
 """The folder for what is slow to make: tokens, trained tokenizers, and the digests of large files."""
 
+import json
 import os
 import tempfile
 from collections.abc import Callable, Iterator
@@ -34,6 +35,12 @@ def made(path: Path, make: Callable[[Path], object]) -> Path:
     return path
 
 
+def remembered[T](path: Path, find: Callable[[], T]) -> T:
+    """A JSON value that is slow to find."""
+    made(path, lambda draft: (draft / "value.json").write_text(json.dumps(find())))
+    return json.loads((path / "value.json").read_text())
+
+
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
     try:
@@ -52,8 +59,8 @@ def content(path: Path, settings: DataConfig) -> str:
     if status.st_size < LARGE_FILE:
         return digest_files([path])
     stamp = [path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-    known = _folder(settings) / digest(stamp)
-    return (made(known, lambda draft: (draft / "sum").write_text(digest_files([path]))) / "sum").read_text()
+    known = _folder(settings) / digest(["digest", *stamp])
+    return remembered(known, lambda: digest_files([path]))
 
 
 def _folder(settings: DataConfig) -> Path:

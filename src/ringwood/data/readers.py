@@ -10,12 +10,15 @@ from typing import Any, ClassVar, Protocol
 from transformers import PreTrainedTokenizerBase
 
 from ringwood.config.data import DataConfig
-from ringwood.data import messages, shapes
+from ringwood.data import contents, messages, shapes
 from ringwood.data.examples import Example
 from ringwood.data.files import Record
 from ringwood.data.messages import BadRecord
 from ringwood.data.rendering import Renderer
 from ringwood.data.shapes import Chat, Fields
+
+# A longer record's tokens are counted for the report, up to this many past the limit.
+COUNTED_PAST_LIMIT = 2**14
 
 
 class Note(Protocol):
@@ -43,12 +46,6 @@ class Reader[Parsed](ABC):
     @abstractmethod
     def identity(self) -> Any:
         """All that the examples depend on, besides the records, the settings and the limit."""
-
-    def _fit(
-        self, example: Example, cut: Callable[[], Example | None], loss: str, note: Note
-    ) -> list[Example]:
-        length = max(map(len, example.tokens))
-        return [example] if length <= self.limit else self._overlong(length, cut, loss, note)
 
     def _overlong(
         self, length: int | None, cut: Callable[[], Example | None], loss: str, note: Note
@@ -80,7 +77,22 @@ class ChatReader[Parsed](Reader[Parsed]):
         """Whether the record is a bare prompt string, and no chat."""
 
     def identity(self) -> Any:
-        return tokenizer_identity(self.renderer.tokenizer)
+        return [tokenizer_identity(self.renderer.tokenizer), self.renderer.reads_pairs]
+
+    @property
+    def counted(self) -> int:
+        return self.limit + COUNTED_PAST_LIMIT
+
+    def _fit(
+        self, example: Example, cut: Callable[[], Example | None], loss: str, note: Note
+    ) -> list[Example]:
+        length = max(map(len, example.tokens))
+        if length <= self.limit:
+            return [example]
+        if length <= self.counted:
+            return self._overlong(length, cut, loss, note)
+        note(f"of over {self.counted:,} tokens, whose lost tokens are not counted")
+        return self._overlong(None, cut, loss, note)
 
 
 def tokenizer_identity(tokenizer: PreTrainedTokenizerBase) -> Any:
@@ -107,11 +119,14 @@ class Answers(ChatReader[Chat]):
         return chat.continues
 
     def encode(self, chat: Chat, note: Note) -> list[Example]:
-        if any(_is_empty(chat.messages[turn]) for turn in shapes.answer_turns(chat)):
+        if not (turns := shapes.answer_turns(chat)):
+            note("dropped: no answer is marked to be trained")
+            return []
+        if any(_is_empty(chat.messages[turn]) for turn in turns):
             note("with an empty answer")
         if chat.messages[-1]["role"] != "assistant":
             note("with an unanswered last message, which is left out")
-        sequences = self.renderer.answers(chat)
+        sequences = self.renderer.answers(chat, self.counted, note)
 
         def cut() -> Example | None:
             limit = self.limit
@@ -134,12 +149,12 @@ class Rankings(ChatReader[list[Chat]]):
         return chats[0].continues
 
     def encode(self, chats: list[Chat], note: Note) -> list[Example]:
-        whole = self._example(chats)
+        whole = self._example(chats, note)
         if any(_is_empty(chat.messages[-1]) for chat in chats):
             note("with an empty answer")
         if len(set(map(tuple, whole.tokens))) < len(chats):
             note("with identical answers")
-        if any(chat.messages[:-1] != chats[0].messages[:-1] for chat in chats):
+        if any(len(chat.messages) > _shared_turns(chats) + 1 for chat in chats):
             note("whose chats part before the last turn")
 
         def cut() -> Example | None:
@@ -154,18 +169,33 @@ class Rankings(ChatReader[list[Chat]]):
 
         return self._fit(whole, cut, "the answers do not differ within them", note)
 
-    def _example(self, chats: list[Chat]) -> Example:
-        return Example([self.renderer.scored(chat) for chat in chats])
+    def _example(self, chats: list[Chat], note: Note) -> Example:
+        return Example([self.renderer.scored(chat, self.counted, note) for chat in chats])
 
 
 class Preferences(Rankings):
     """The same, with flags on the answers from where the chats part."""
 
-    def _example(self, chats: list[Chat]) -> Example:
-        turns = zip(*(chat.messages[:-1] for chat in chats), strict=False)
-        shared = len(list(takewhile(lambda same: all(turn == same[0] for turn in same), turns)))
-        sequences = [self.renderer.answers(replace(chat, given=shared))[-1] for chat in chats]
+    def _example(self, chats: list[Chat], note: Note) -> Example:
+        shared, sequences = _shared_turns(chats), []
+        for chat in chats:
+            # The last answers are what is compared, whatever they are marked.
+            turns = [*chat.messages[:-1], chat.messages[-1] | {"weight": 1}]
+            *earlier, last = self.renderer.answers(
+                replace(chat, messages=turns, given=shared), self.counted, note
+            )
+            if earlier:
+                note(
+                    "of which only the last answers are compared, as the chat template rewrites earlier ones"
+                )
+            sequences.append(last)
         return Example([ids for ids, _ in sequences], [flags for _, flags in sequences])
+
+
+def _shared_turns(chats: list[Chat]) -> int:
+    """How many of the first turns say the same in all, whatever their ids."""
+    turns = zip(*(map(contents.said, chat.messages[:-1]) for chat in chats), strict=False)
+    return len(list(takewhile(lambda same: all(turn == same[0] for turn in same), turns)))
 
 
 class Verdicts(ChatReader[tuple[Chat, bool]]):
@@ -222,7 +252,7 @@ class Prompts(ChatReader[Prompt]):
                 f"its fields must be JSON values, to reach the rewards unchanged: {error}"
             ) from None
         # A cut prompt would lose its question or the cue to answer, so it is dropped.
-        example = Example([self.renderer.prompt(prompt.chat)], details=details)
+        example = Example([self.renderer.prompt(prompt.chat, self.counted, note)], details=details)
         return self._fit(example, lambda: None, "no room is left for `rollout.max_new_tokens`", note)
 
 

@@ -1,75 +1,103 @@
 """Chats -> tokens. Training, sampling and scoring all go through here, so they cannot disagree."""
 
-import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from os.path import commonprefix
 from typing import Any
 
-from jinja2 import TemplateError
 from transformers import PreTrainedTokenizerBase
 
-from ringwood.data.messages import BadRecord, Message, say
-from ringwood.data.shapes import Chat, answer_turns
+from ringwood.data import contents, rewrites
+from ringwood.data.chat_template import QUESTION, ChatTemplate, Turn
+from ringwood.data.fitting import Fitter, Report, Use, trained_turns
+from ringwood.data.messages import Message, say
+from ringwood.data.shapes import Chat
 from ringwood.data.templates import is_verbatim
-from ringwood.errors import InputError, first_line
 
-# Lone surrogates, which no valid text holds.
-BREAK = "\ud800"  # The tokenizer is never shown text across one.
-PLACEHOLDER = "\ud801"  # Stands in for an answer, to find where a template puts it.
+BREAK = "\ud800"  # The tokenizer is never shown text across one. No valid text holds a lone surrogate.
+THINK_TAGS = ("<think>", "</think>")
+# A first guess at how much text makes a number of tokens, and how many tokens a cut in the text may change.
+CHARACTERS_PER_TOKEN, UNSURE_TOKENS = 6, 64
 
 type Piece = tuple[str, bool]
 """Some text, and whether it is trained."""
+type Flagged = tuple[list[int], list[bool]]
+
+
+def _ignore(what: str) -> None:
+    pass
 
 
 class Renderer:
-    def __init__(self, tokenizer: PreTrainedTokenizerBase) -> None:
+    """With a `limit`, work may stop anywhere past that many tokens, so a huge text costs little."""
+
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, *, reads_pairs: bool = False) -> None:
         self.tokenizer = tokenizer
+        self.reads_pairs = reads_pairs and not tokenizer.chat_template
+        """Whether it is for an encoder that takes a prompt and its answer as two segments."""
         self.verbatim = is_verbatim(tokenizer)
-        specials = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
-        self.special = re.compile(
-            "|".join(re.escape(token) for token in specials if len(token) > 1) or "(?!)"
-        )
+        self.template = ChatTemplate(tokenizer)
+        self.fit = Fitter(self.template)
+        self.special = re.compile("|".join(map(re.escape, self.template.specials)) or "(?!)")
         self.line_break = self._tokenize(["\n"])[0]
 
-    def prompt(self, chat: Chat, limit: int | None = None) -> list[int]:
-        """What the model reads before it answers. Tokenizing may stop anywhere past `limit` tokens."""
-        chat = self._escaped(self._with_tools_shown(chat))
-        return self._encode([(self._render(chat, chat.messages, asking=True), False)])[0]
+    def prompt(self, chat: Chat, limit: int | None = None, report: Report = _ignore) -> list[int]:
+        """What the model reads before it answers."""
+        if self._is_formatted(chat):
+            return self._encode([(chat.messages[0]["content"], False)], limit)[0]
+        chat = self._fitted(chat, "prompt", limit, report)
+        text = self.template.prompt(chat)
+        _verify(chat.messages, chat.tools, text, report)
+        return self._encode([(text, False)], limit)[0]
 
-    def answers(self, chat: Chat) -> list[tuple[list[int], list[bool]]]:
+    def answers(self, chat: Chat, limit: int | None = None, report: Report = _ignore) -> list[Flagged]:
         """Token sequences, with flags on the answers and their end tokens.
 
         Each answer follows the text that the template shows at that turn. That is one sequence for
         the whole chat, unless the template rewrites earlier turns as the chat goes on.
         """
-        chat = self._escaped(self._with_tools_shown(chat))
+        if self._is_formatted(chat):
+            turn = self._formatted(chat)
+            return [self._encode([(turn.context, False), (turn.answer, True)], limit)]
+        chat = self._fitted(chat, "answers", limit, report)
         sequences: list[list[Piece]] = []
-        so_far = ""
-        for turn in answer_turns(chat):
-            context, answer = self._split_at_answer(chat, turn)
-            if not (sequences and context.startswith(so_far)):
+        so_far, turns = "", trained_turns(chat)
+        for index in turns:
+            turn = self._turn(chat, index, report)
+            if not (sequences and turn.context.startswith(so_far)):
                 sequences.append([])
                 so_far = ""
-            sequences[-1] += [(context[len(so_far) :], False), (answer, True)]
-            so_far = context + answer
-        return [self._encode(pieces) for pieces in sequences]
+            sequences[-1] += [(turn.context[len(so_far) :], False), (turn.answer, True)]
+            so_far = turn.context + turn.answer
+            if index == turns[-1] or self._is_past(turn.context, limit):
+                _verify(chat.messages[:index], chat.tools, turn.context, report)
+                break
+        return [self._encode(pieces, limit) for pieces in sequences]
 
-    def scored(self, chat: Chat) -> list[int]:
+    def scored(self, chat: Chat, limit: int | None = None, report: Report = _ignore) -> list[int]:
         """What a reward model reads: the whole chat in its template or, if it has none, the bare text."""
-        if self.tokenizer.chat_template:
-            chat = self._escaped(self._with_tools_shown(chat))
-            return self._encode([(self._render(chat, chat.messages), False)])[0]
-        *context, answer = (message["content"] for message in chat.messages)
-        text = "\n\n".join(context) + ("" if chat.continues else "\n\n") + answer
-        ids = self.tokenizer(text, split_special_tokens=True, verbose=False)["input_ids"]
-        return ids or [self.tokenizer.eos_token_id]
+        if not self.tokenizer.chat_template:
+            return self._bare(chat, limit)
+        if self._is_formatted(chat):
+            turn = self._formatted(chat)
+            return self._encode([(turn.context + turn.answer + turn.tail, False)], limit)[0]
+        chat = self._fitted(chat, "scored", limit, report)
+        text, last = self.template.whole(chat), chat.messages[-1]
+        if last.keys() & {"reasoning_content", "tool_calls"} or "</think>" in last["content"]:
+            turn = self._turn(chat, len(chat.messages) - 1, report)
+            text = turn.context + turn.answer + turn.tail if turn.restored else text
+        _verify(chat.messages, chat.tools, text, report)
+        return self._encode([(text, False)], limit)[0]
+
+    def second_segment(self, tokens: Sequence[int]) -> int | None:
+        """Where the answer starts, in what `scored` gave an encoder."""
+        mark, tokens = self.tokenizer.sep_token_id, list(tokens) if self.reads_pairs else []
+        return tokens.index(mark) + 1 if mark in tokens else None
 
     def plain_text(self, text: str, limit: int | None = None) -> list[int]:
         """With no template, and no special token."""
-        return self._encode([(self._broken(text), False)])[0] if text else []
+        return self._encode([(self._broken(text), False)], limit)[0] if text else []
 
     def decode(self, tokens: Sequence[int], *, skip_special: bool = True) -> str:
         return self.tokenizer.decode(
@@ -84,88 +112,98 @@ class Renderer:
 
     @cached_property
     def end_token(self) -> int:
-        """The token with which the template ends an answer or, if it has none, EOS."""
-        added = self.tokenizer.added_tokens_decoder
-        marks = [id for id in self._tokenize([self._ending])[0] if id in added and added[id].content.strip()]
-        unknown = {self.tokenizer.unk_token_id} - {self.tokenizer.eos_token_id}
-        token = next((id for id in marks if id not in unknown), self.tokenizer.eos_token_id)
-        if token is None:
-            raise InputError("`model`: the tokenizer has no EOS token, so an answer could never end.")
-        return token
+        return self.tokenizer.convert_tokens_to_ids(self.template.end)
+
+    def end_tokens(self, template_kwargs: dict[str, Any]) -> list[int]:
+        """That of an answer, and any other that ends a tool call."""
+        return self.tokenizer.convert_tokens_to_ids(self.template.ends(template_kwargs))
 
     @property
     def last_token(self) -> int:
         """The token at which a reward model reads a chat's score."""
-        return self.scored(Chat([say("user", "?"), say("assistant", ".")]))[-1]
+        return self.scored(Chat([QUESTION, say("assistant", ".")]))[-1]
 
-    @cached_property
-    def _ending(self) -> str:
-        """What the template writes after the last answer."""
-        chat = Chat([say("user", "?"), say("assistant", PLACEHOLDER)])
-        try:
-            _, shown, ending = self._render(chat, chat.messages).rpartition(PLACEHOLDER)
-        except BadRecord as error:
-            raise InputError(f"`model.chat_template`: {error}.") from None
-        if not shown:
-            raise InputError("`model.chat_template` does not show the assistant's answer. Try `plain`.")
-        return ending
+    def _fitted(self, chat: Chat, use: Use, limit: int | None, report: Report) -> Chat:
+        if limit and len(chat.messages) > limit + 2:  # Each is at least a token.
+            chat = replace(chat, messages=[*chat.messages[: limit + 1], chat.messages[-1]])
+        if self.verbatim and sum(turn["role"] == "user" for turn in chat.messages) > 1:
+            report("with several turns, whose speakers the `verbatim` template does not show")
+        chat = self.fit(chat, use, report)
+        # Under `verbatim`, the writer of a bare prompt writes the format too.
+        return chat if self.verbatim and chat.continues else self._escaped(chat, report)
 
-    def _split_at_answer(self, chat: Chat, turn: int) -> tuple[str, str]:
-        before, answer, ending = chat.messages[:turn], chat.messages[turn], self._ending
-        asked, whole = self._render(chat, before, asking=True), self._render(chat, [*before, answer])
-        start = len(asked)
-        if whole != asked + answer["content"] + ending:
-            lead = self._render(chat, [*before, say("assistant", PLACEHOLDER)]).rpartition(PLACEHOLDER)[0]
-            start = _answer_start(asked, lead, whole)
-        end = self.tokenizer.convert_ids_to_tokens(self.end_token)
-        text, has_end, _ = whole[start:].rpartition(end)
-        return whole[:start], (text if has_end else whole[start:].removesuffix(ending)) + end
-
-    def _render(self, chat: Chat, messages: list[Message], *, asking: bool = False) -> str:
-        try:
-            return self.tokenizer.apply_chat_template(
-                messages, chat.tools, add_generation_prompt=asking, tokenize=False
-            )
-        except (TemplateError, TypeError, ValueError) as error:
-            raise BadRecord(f"the chat template refuses it: {first_line(error)}") from None
-
-    def _with_tools_shown(self, chat: Chat) -> Chat:
-        """Where the template would leave out schemas or calls, they are written into the messages as JSON."""
-        turns = chat.messages
-        if any(turn.get("tool_calls") for turn in turns) and "tool_calls" not in str(
-            self.tokenizer.chat_template
+    def _turn(self, chat: Chat, index: int, report: Report) -> Turn:
+        turn, message = self.template.turn(chat, index), chat.messages[index]
+        for what in turn.restored:
+            report(f"rewritten: the chat template has no place for {what}, so it is put before the answer")
+        thought = ("reasoning", message.get("reasoning_content", ""))
+        for kind in contents.missing(
+            [thought, *contents.of_message(message)], turn.context[-32:] + turn.answer
         ):
-            turns = [_with_calls_as_text(turn) for turn in turns]
-        chat = replace(chat, messages=turns)
-        if not chat.tools or self._render(chat, turns) != self._render(replace(chat, tools=None), turns):
-            return chat
-        has_system = turns[0]["role"] == "system"
-        text = (
-            f"{turns[0]['content']}\n\n" * has_system
-            + f"Tools:\n{json.dumps(chat.tools, ensure_ascii=False)}"
-        )
-        turns = [say("system", text), *turns[has_system:]]
-        return replace(chat, messages=turns, tools=None, given=chat.given + (not has_system))
+            report(f"whose {kind} the chat template does not show in full")
+        return turn
 
-    def _escaped(self, chat: Chat) -> Chat:
+    def _is_formatted(self, chat: Chat) -> bool:
+        """Whether it is a bare prompt that its writer has already put in this template."""
+        if not chat.continues or chat.tools or chat.messages[0]["role"] != "user" or len(chat.messages) > 2:
+            return False
+        cue = self.template.cue.strip()
+        return bool(self.special.search(cue)) and chat.messages[0]["content"].rstrip().endswith(cue)
+
+    def _formatted(self, chat: Chat) -> Turn:
+        (prompt, answer), end = (turn["content"] for turn in chat.messages), self.template.end
+        tail = self.template.turn(Chat([QUESTION, say("assistant", ".")]), 1).tail
+        return Turn(prompt, answer.rpartition(end)[0] + end if end in answer else answer + end, tail)
+
+    def _bare(self, chat: Chat, limit: int | None) -> list[int]:
+        *context, last = rewrites.rewritten(chat, (rewrites.calls_as_text, rewrites.schemas_as_text)).messages
+        prompt = "\n\n".join(turn["content"] for turn in context)
+        answer = "\n\n".join(filter(None, [last.get("reasoning_content"), last["content"]]))
+        if limit:
+            prompt, answer = (self._start_of(text, limit) for text in (prompt, answer))
+        texts = (
+            [prompt, answer] if self.reads_pairs else [prompt + ("" if chat.continues else "\n\n") + answer]
+        )
+        # As a batch, where an empty answer is still a second segment.
+        (ids,) = self.tokenizer(*([text] for text in texts), split_special_tokens=True, verbose=False)[
+            "input_ids"
+        ]
+        return ids or [self.tokenizer.eos_token_id]
+
+    def _escaped(self, chat: Chat, report: Report) -> Chat:
         """Break up special tokens that a text spells out, so that they stay text and forge no turn."""
 
-        def escape(value: Any) -> Any:
+        def escape(value: Any, kept: Sequence[str] = ()) -> Any:
             if isinstance(value, str):
-                return self._broken(value)
+                if (broken := self._broken(value, kept)) != value:
+                    report("with the spelling of a special token, which stays text")
+                return broken
             if isinstance(value, dict):
-                return {escape(key): escape(item) for key, item in value.items()}
+                return {escape(key): escape(item, kept) for key, item in value.items()}
             return [escape(item) for item in value] if isinstance(value, list) else value
 
-        if self.verbatim and chat.continues:  # A bare prompt: its writer writes the format too.
-            return chat
-        return replace(chat, messages=escape(chat.messages), tools=escape(chat.tools))
+        turns = [escape(turn, THINK_TAGS if turn["role"] == "assistant" else ()) for turn in chat.messages]
+        return replace(chat, messages=turns, tools=escape(chat.tools))
 
-    def _broken(self, text: str) -> str:
-        return self.special.sub(lambda match: match[0][0] + BREAK + match[0][1:], text)
+    def _broken(self, text: str, kept: Sequence[str] = ()) -> str:
+        return self.special.sub(lambda m: m[0] if m[0] in kept else m[0][0] + BREAK + m[0][1:], text)
 
-    def _encode(self, pieces: list[Piece]) -> tuple[list[int], list[bool]]:
+    def _is_past(self, text: str, limit: int | None) -> bool:
+        return bool(limit and len(text) > limit and len(self._encode([(text, False)], limit)[0]) > limit)
+
+    def _start_of(self, text: str, limit: int) -> str:
+        """Enough of the text for more than `limit` tokens, or all of it."""
+        size = CHARACTERS_PER_TOKEN * (limit + UNSURE_TOKENS)
+        while size < len(text):
+            if len(self._tokenize([text[:size].replace(BREAK, "")])[0]) > limit + UNSURE_TOKENS:
+                break
+            size *= 2
+        return text[:size]
+
+    def _encode(self, pieces: list[Piece], limit: int | None) -> Flagged:
         """Tokenize piece by piece, so that no token straddles a prompt and its answer."""
+        if limit:
+            pieces = [(self._start_of(text, limit), flag) for text, flag in pieces]
         texts, flags = zip(
             *((part, flag) for text, flag in pieces for part in text.split(BREAK)), strict=True
         )
@@ -182,19 +220,12 @@ class Renderer:
         return self.tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]
 
 
-def _with_calls_as_text(turn: Message) -> Message:
-    if not (calls := turn.get("tool_calls")):
-        return turn
-    calls = calls if isinstance(calls, list) else [calls]
-    texts = [
-        json.dumps(c.get("function", c) if isinstance(c, dict) else c, ensure_ascii=False) for c in calls
-    ]
-    return say(turn["role"], "\n".join(filter(None, [turn["content"], *texts])))
-
-
-def _answer_start(asked: str, lead: str, whole: str) -> int:
-    """Where the answer starts in `whole`, given the generation prompt and the text before a plain answer."""
-    only_space_between = lead.startswith(asked) and not lead[len(asked) :].strip()
-    if whole.startswith(lead) and not only_space_between:
-        return len(lead)  # Past the template's own filler, such as an empty block of reasoning.
-    return len(asked) if whole.startswith(asked) else len(commonprefix([lead, whole]))  # noqa: RUF071
+def _verify(messages: Iterable[Message], tools: list[Any] | None, text: str, report: Report) -> None:
+    """Markers proved that the template has a place for each piece. It may still change what is in one."""
+    if report is not _ignore:
+        pieces = [
+            *contents.of_tools(tools),
+            *(each for turn in messages for each in contents.in_history(turn)),
+        ]
+        for kind in contents.missing(pieces, text):
+            report(f"whose {kind} the chat template does not show in full")

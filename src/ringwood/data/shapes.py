@@ -1,7 +1,8 @@
 """Records -> chats. A record's shape is recognised from its fields."""
 
 import json
-from dataclasses import dataclass, replace
+import re
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ringwood.config.data import DataConfig
@@ -13,6 +14,7 @@ CHAT_FIELDS = ("messages", "conversations", "conversation")
 SFT_SHAPES = "{messages}, {conversations}, {prompt, completion} or {instruction, output}"
 PAIR_SHAPES = "{chosen, rejected}, with the prompt inside them or in `prompt`, `instruction` or `context`"
 PROMPT_SHAPES = "{prompt}, {question}, {instruction} or {messages}"
+MEDIA = ("images", "image", "videos", "video", "audios", "audio")
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Chat:
     """The prompt, where the record gave it as text and not as messages."""
     continues: bool = False
     """The record is a bare `prompt` string, which a model without a chat template should simply continue."""
+    template_kwargs: dict[str, Any] = field(default_factory=dict)
 
     @property
     def as_given(self) -> str | list[Message]:
@@ -45,7 +48,7 @@ class Fields:
                 f"a record must be a JSON object or a list of messages, not {read.kind_of(record)}"
             )
         self.record = record
-        self.default_system = settings.system
+        self.settings = settings
         self.names = {plain(name): name for name in record}
         self.mapped = set(settings.columns)
         chosen = {
@@ -105,7 +108,7 @@ def sft(fields: Fields) -> Chat:
             chat = chat.followed_by(_answer(fields, role))
         case role:
             chat = _complete(Chat(fields.messages(role)), fields)
-    if not answer_turns(chat):
+    if not answer_turns(chat, weighted=False):
         raise BadRecord("the chat has no assistant's answer to train on")
     return chat
 
@@ -145,7 +148,7 @@ def verdict(fields: Fields) -> tuple[Chat, bool]:
     if (mark := str(fields[role]).strip().lower()) not in ("true", "false", "1", "0"):
         raise BadRecord(f"`{fields.name(role)}` must be true or false, but is {fields[role]!r:.40}")
     chat = sft(fields)
-    return replace(chat, given=answer_turns(chat)[-1]), mark in ("true", "1")
+    return replace(chat, given=answer_turns(chat, weighted=False)[-1]), mark in ("true", "1")
 
 
 def prompt(fields: Fields) -> Chat:
@@ -163,11 +166,30 @@ def prompt(fields: Fields) -> Chat:
     return replace(chat, messages=turns)
 
 
-def answer_turns(chat: Chat) -> list[int]:
+def answer_turns(chat: Chat, *, weighted: bool = True) -> list[int]:
     """The turns to train. An assistant's greeting before anyone has asked is context."""
     roles = [message["role"] for message in chat.messages]
     asked = roles.index("user") if "user" in roles else len(roles)
-    return [index for index in range(max(chat.given, asked), len(roles)) if roles[index] == "assistant"]
+    turns = [index for index in range(max(chat.given, asked), len(roles)) if roles[index] == "assistant"]
+    return [index for index in turns if not weighted or chat.messages[index].get("weight") != 0]
+
+
+def with_settings(chat: Chat, settings: DataConfig) -> Chat:
+    """The chat with `data.system` and `data.template_kwargs`, where it has none of its own."""
+    if settings.system and chat.messages[0]["role"] != "system":
+        chat = _with_system(chat, settings.system)
+    if settings.template_kwargs:
+        chat = replace(chat, template_kwargs=settings.template_kwargs | chat.template_kwargs)
+    return chat
+
+
+def _with_system(chat: Chat, system: str) -> Chat:
+    first, *others = chat.messages
+    if first["role"] != "system":
+        return replace(chat, messages=[say("system", system), first, *others], given=chat.given + 1)
+    if system.strip() in first["content"]:
+        return chat
+    return replace(chat, messages=[first | {"content": f"{system}\n\n{first['content']}".strip()}, *others])
 
 
 def _prompt(fields: Fields, shapes: str, prefer: str) -> Chat:
@@ -184,6 +206,8 @@ def _prompt(fields: Fields, shapes: str, prefer: str) -> Chat:
     # Dolly as published calls Alpaca's `input` its `context`.
     if (role == "instruction" or "input" in fields.mapped) and (extra := fields.first("input", "context")):
         words = "\n\n".join(part for part in (words, fields.text(extra)) if part)
+    elif role == "question" and isinstance(fields["context"], str):  # A passage, and a question about it.
+        words = "\n\n".join(part for part in (fields.text("context"), words) if part)
     history = _history(fields)
     chat = Chat([*history, say("user", words)])
     return _complete(chat if history else replace(chat, text=words, continues=role == "prompt"), fields)
@@ -200,20 +224,52 @@ def _history(fields: Fields) -> list[Message]:
 
 
 def _complete(chat: Chat, fields: Fields) -> Chat:
-    """Add the record's system message and tools."""
-    system = fields.text("system") if fields["system"] else fields.default_system
-    if system and not any(message["role"] == "system" for message in chat.messages[:1]):
-        chat = replace(chat, messages=[say("system", system), *chat.messages], given=chat.given + 1)
-    tools = read.json_value(fields["tools"] or [], fields.name("tools"))
+    """Add the record's system message, tools and variables for the template."""
+    if role := fields.first("system", "system_prompt"):
+        chat = _with_system(chat, fields.text(role)) if fields[role] else chat
+    _refuse_media(chat, fields)
+    chat = replace(chat, tools=_tools(fields) or None, template_kwargs=_template_kwargs(fields))
+    return with_settings(chat, fields.settings)
+
+
+def _tools(fields: Fields) -> list[Any]:
+    if not (role := next((role for role in ("tools", "functions") if fields[role]), None)):
+        return []
+    name, tools = fields.name(role), read.json_value(fields[role], fields.name(role))
+    if isinstance(tools, list):
+        tools = [read.json_value(tool, name) for tool in tools]
     if not (isinstance(tools, list) and all(isinstance(tool, dict) for tool in tools)):
-        raise BadRecord(f"`{fields.name('tools')}` must be a list of JSON schemas")
-    read.text(json.dumps(tools, ensure_ascii=False, default=str), fields.name("tools"))
-    return replace(chat, tools=tools or None)
+        raise BadRecord(f"`{name}` must be a list of JSON schemas")
+    read.text(json.dumps(tools, ensure_ascii=False, default=str), name)
+    # Anthropic has a name of its own for the parameters.
+    return [{"parameters" if key == "input_schema" else key: tool[key] for key in tool} for tool in tools]
+
+
+def _template_kwargs(fields: Fields) -> dict[str, Any]:
+    name = fields.name("chat_template_kwargs")
+    given = read.json_value(fields["chat_template_kwargs"] or {}, name)
+    if not isinstance(given, dict):
+        raise BadRecord(f"`{name}` must be an object, such as {{enable_thinking: false}}")
+    # As a field of its own, ms-swift and others have only this one.
+    if isinstance(thinks := fields["enable_thinking"], bool):
+        given = {"enable_thinking": thinks} | given
+    return {str(key): value for key, value in given.items() if value is not None}
+
+
+def _refuse_media(chat: Chat, fields: Fields) -> None:
+    if (role := next((role for role in MEDIA if fields[role]), None)) and any(
+        re.search("<(image|video|audio)>", turn["content"]) for turn in chat.messages
+    ):
+        raise BadRecord(f"its text refers to `{fields.name(role)}`; Ringwood trains on text alone")
 
 
 def _answer(fields: Fields, role: str) -> list[Message]:
-    is_text = not isinstance(fields[role], list | dict)
-    return [say("assistant", fields.text(role))] if is_text else fields.messages(role)
+    if isinstance(fields[role], list | dict):
+        return fields.messages(role)
+    answer = say("assistant", fields.text(role))
+    if role in ("completion", "output") and (own := fields.first("reasoning_content", "thinking")):
+        answer |= {"reasoning_content": fields.text(own)} if fields[own] else {}
+    return [answer]
 
 
 def _is_whole_chat(fields: Fields, role: str) -> bool:
@@ -227,4 +283,8 @@ def _side(fields: Fields, role: str) -> Chat:
     if not _is_whole_chat(fields, role):
         return _prompt(fields, PAIR_SHAPES, prefer="prompt").followed_by(_answer(fields, role))
     turns = fields.messages(role) if isinstance(fields[role], list) else read.transcript(fields.text(role))
+    # Whole chats usually repeat the prompt. What they leave out of it comes before them.
+    if isinstance(fields["prompt"], list) and fields["prompt"]:
+        said = {turn["content"].strip() for turn in turns}
+        turns = [turn for turn in fields.messages("prompt") if turn["content"].strip() not in said] + turns
     return _complete(Chat(turns), fields)

@@ -129,7 +129,7 @@ def _encode(records: Sequence[Record], reader: Reader[Any]) -> tuple[pa.RecordBa
         with placed(record):
             try:
                 parsed = reader.parse(record, reader.settings)
-                examples += reader.encode(parsed, partial(tally.add, record.place))
+                examples += reader.encode(parsed, tally.noting(record.place))
             except BadRecord as error:
                 if reader.settings.bad_records == "error":
                     raise

@@ -7,10 +7,14 @@ from typing import Any
 
 from ringwood.data.files import Record, Source
 from ringwood.data.messages import BadRecord
+from ringwood.data.readers import Note
 from ringwood.errors import InputError
 
 PLACES_SHOWN = 3
+MOST_SHAPES, SHAPES_SHOWN = 64, 4
 type Parse = Callable[[Record], Any]
+type Shape = tuple[str, list[str]]
+"""What is read of a record, and the fields that are filled but not read."""
 
 
 class Tally:
@@ -26,6 +30,17 @@ class Tally:
         self.tokens[what] += lost_tokens
         if len(self.places[what]) < PLACES_SHOWN:
             self.places[what].append(place)
+
+    def noting(self, place: str) -> Note:
+        """For one record, which counts once however often a thing is noted of it."""
+        noted = set()
+
+        def note(what: str, lost_tokens: int = 0) -> None:
+            if what not in noted:
+                noted.add(what)
+                self.add(place, what, lost_tokens)
+
+        return note
 
     def extend(self, later: Tally) -> None:
         self.counts.update(later.counts)
@@ -48,11 +63,12 @@ class Survey:
     columns: list[str]
     """Every field that some record has."""
     shape: str
-    """The fields of the first record that are read."""
+    """The fields that are read, and those that are not, for each kind of record."""
 
 
 def survey(source: Source, parse: Parse, *, paragraphs: bool, shape: str | None = None) -> Survey:
-    """Unless `shape` is known, it is found by parsing variations of the first record."""
+    """Unless `shape` is known, it is found by parsing variations of the first record of each kind."""
+    shapes: dict[Any, Shape] = {}
     columns: dict[str, None] = {}
     problems: list[str] = []
     good = bad = 0
@@ -64,20 +80,23 @@ def survey(source: Source, parse: Parse, *, paragraphs: bool, shape: str | None 
             problems += [f"{record.place}: {error}."] * (bad <= PLACES_SHOWN)
             continue
         good += 1
-        if isinstance(record.value, dict):
-            columns |= dict.fromkeys(map(str, record.value))
-        shape = shape or _shape(record, parse)
+        kind: Any = type(value := record.value)
+        if isinstance(value, dict):
+            columns |= dict.fromkeys(map(str, value))
+            kind = frozenset(name for name in value if value[name])
+        if not shape and kind not in shapes and len(shapes) < MOST_SHAPES:
+            shapes[kind] = _shape(record, parse)
     if bad and (source.settings.bad_records == "error" or not good):
         more = [f"... and {bad - PLACES_SHOWN:,} more in `{source.key}`."] * (bad > PLACES_SHOWN)
         skip = [f"To train without such records, set {source.setting('bad_records')}=skip."] * bool(good)
         raise InputError("\n".join(problems + more + skip))
-    return Survey(good + bad, list(columns), shape or "")
+    return Survey(good + bad, list(columns), shape or _described(list(shapes.values())))
 
 
-def _shape(record: Record, parse: Parse) -> str:
+def _shape(record: Record, parse: Parse) -> Shape:
     """A field is read if the record means something else without it."""
     if not isinstance(record.value, dict):
-        return "plain text" if isinstance(record.value, str) else "a list of messages"
+        return "plain text" if isinstance(record.value, str) else "a list of messages", []
 
     def is_read(name: Any) -> bool:
         try:
@@ -88,4 +107,11 @@ def _shape(record: Record, parse: Parse) -> str:
 
     read = [name for name in record.value if is_read(name)]
     others = [str(name) for name, value in record.value.items() if name not in read and value]
-    return f"{{{', '.join(map(str, read))}}}" + f", without {', '.join(others[:12])}" * bool(others)
+    return f"{{{', '.join(map(str, read))}}}", others
+
+
+def _described(shapes: list[Shape]) -> str:
+    read = list(dict.fromkeys(fields for fields, _ in shapes))
+    unread = list(dict.fromkeys(name for _, names in shapes for name in names))
+    text = " and ".join(read[:SHAPES_SHOWN]) + (" and others" if len(read) > SHAPES_SHOWN else "")
+    return f"{text}, without {', '.join(unread[:12])}" if unread else text

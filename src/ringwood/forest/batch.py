@@ -51,9 +51,9 @@ class Branch:
         return cls.predicting(tokens, np.arange(len(tokens)) >= np.size(prompt))
 
     @classmethod
-    def read_at_end(cls, tokens: ArrayLike) -> Self:
+    def read_at_end(cls, tokens: ArrayLike, second: int | None = None) -> Self:
         tokens = np.asarray(tokens, np.int64)
-        return cls(tokens, np.array([len(tokens) - 1]), np.zeros(1, np.int64))
+        return cls(tokens, np.array([len(tokens) - 1]), np.zeros(1, np.int64), second)
 
     @property
     def types(self) -> Ids:

@@ -3,20 +3,31 @@
 from functools import cached_property
 from typing import Any, ClassVar, override
 
-from ringwood.data import store
+from ringwood.config.data import DataConfig
+from ringwood.data import cache, store
 from ringwood.data.dataset import sources
 from ringwood.data.examples import Examples
 from ringwood.data.files import Source
 from ringwood.data.readers import ChatReader
 from ringwood.data.rendering import Renderer
 from ringwood.data.templates import set_template
+from ringwood.errors import InputError, did_you_mean
 from ringwood.models import building
 from ringwood.models.networks import LanguageModel
 from ringwood.objectives.base import Objective
 
+# By default. Past it, a stray record would cost more than all the others.
+LONGEST_CHAT = 32_768
+
 
 class ChatObjective(Objective):
     reader: ClassVar[type[ChatReader[Any]]]
+
+    @override
+    def length_limit(self, block: str, settings: DataConfig, default: int) -> int:
+        """A chat is not cut while the model has room for it."""
+        follows_the_model = block == "data" and self.config.defaults > 1
+        return super().length_limit(block, settings, LONGEST_CHAT if follows_the_model else default)
 
     @override
     def read(self, source: Source) -> Examples:
@@ -25,9 +36,17 @@ class ChatObjective(Objective):
 
     def load_policy(self, *, dropout: bool) -> LanguageModel:
         policy = building.language_model(self.source, self.dtype, dropout=dropout)
-        policy.end_answers_with(self.renderer.end_token)
+        for token in reversed(self.renderer.end_tokens(self.config.data.template_kwargs)):
+            policy.end_answers_with(token)
         self.model = self.train("model", policy, self.config.train.lr)
         return policy
+
+    @override
+    def about(self) -> dict[str, Any]:
+        """How to prompt the model as it was trained."""
+        keys = {"system", "columns", "template_kwargs", "separator", "header"}
+        reading = self.config.data.model_dump(include=keys, exclude_defaults=True)
+        return {"data": reading} if reading else {}
 
     def record_limit(self) -> int:
         return self.max_length
@@ -42,9 +61,21 @@ class ChatObjective(Objective):
             choice = "verbatim" if self._is_continuation() else "plain"
         if choice:
             set_template(tokenizer, choice)
-        return Renderer(tokenizer)
+        renderer = Renderer(tokenizer, reads_pairs=self.reads_pairs())
+        for name in self.config.data.template_kwargs.keys() - renderer.template.words:
+            hint = did_you_mean(name, renderer.template.words)
+            raise InputError(f"`data.template_kwargs`: the chat template has no variable `{name}`.{hint}")
+        return renderer
+
+    def reads_pairs(self) -> bool:
+        return False
 
     def _is_continuation(self) -> bool:
-        """Whether the data are bare prompts to continue, to judge by the first record."""
-        records = store.parsed(sources("data", self.config.data)["train"], self.reader)
-        return next(map(self.reader.continues, records), False)
+        """Whether all the records are bare prompts to continue. The first release judged by the first."""
+        source = sources("data", self.config.data)["train"]
+        bare = map(self.reader.continues, store.parsed(source, self.reader))
+        if self.config.defaults == 1:
+            return next(bare, False)
+        # Only a file of bare prompts is read to its end, and that is done once.
+        entry = cache.entry(source.settings, source.identity(), source.settings.reading, self.reader.__name__)
+        return cache.remembered(entry, lambda: all(bare))

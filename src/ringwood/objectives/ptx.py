@@ -23,7 +23,10 @@ class Ptx:
         self.coef = settings.coef
         self.batch_size = settings.batch_size or config.train.batch_size
         block = settings.data.model_copy(update={"cache": settings.data.cache or config.data.cache})
-        self.limit = objective.length_limit("ptx.data", block, objective.max_length)
+        self.chat_limit = objective.length_limit("ptx.data", block, objective.max_length)
+        # A corpus fills every window, so those stay as short as for `lm`.
+        window = config.data.max_length or objective.default_length
+        self.window = objective.length_limit("ptx.data", block, window)
         self.data = Dataset.load("ptx.data", block, self._read, config)
 
     def batch(self, step: int) -> list[Example]:
@@ -44,8 +47,8 @@ class Ptx:
     def _read(self, source: Source) -> Examples:
         renderer, mesh = self.objective.renderer, self.objective.runner.mesh
         if _holds_chats(source):
-            return store.load(source, Answers(source.settings, self.limit, renderer), mesh)
-        return Corpus(renderer.tokenizer, self.limit, mesh).packed(source)
+            return store.load(source, Answers(source.settings, self.chat_limit, renderer), mesh)
+        return Corpus(renderer.tokenizer, self.window, mesh).packed(source)
 
     def _scaled(self, term: Term) -> Term:
         return (

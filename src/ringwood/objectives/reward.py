@@ -1,7 +1,7 @@
 """The reward model: score a better answer above a worse one, reading each at its last token."""
 
 from collections.abc import Sequence
-from typing import override
+from typing import Any, override
 
 import torch
 
@@ -23,6 +23,16 @@ class RewardModel(ChatObjective):
         return self.source.tokenizer.cls_token is None
 
     @override
+    def reads_pairs(self) -> bool:
+        return (
+            self.config.defaults > 1 if self.runner.learning else self.source.about.get("takes_pairs", False)
+        )
+
+    @override
+    def about(self) -> dict[str, Any]:
+        return super().about() | {"takes_pairs": self.renderer.reads_pairs}
+
+    @override
     def load_models(self) -> None:
         scorer = building.scorer(self.source, self.dtype, trained=self.runner.learning)
         # transformers reads the last token that is not the pad token. It must read the one that we train.
@@ -34,7 +44,11 @@ class RewardModel(ChatObjective):
     def prepare(self, step: int, examples: Sequence[Example]) -> Plan:
         items = [
             Item(
-                list(map(Branch.read_at_end, example.tokens)), {"sizes": torch.tensor([len(example.tokens)])}
+                [
+                    Branch.read_at_end(tokens, self.renderer.second_segment(tokens))
+                    for tokens in example.tokens
+                ],
+                {"sizes": torch.tensor([len(example.tokens)])},
             )
             for example in examples
         ]
