@@ -1,15 +1,20 @@
 """How good predictions are. The definitions are scikit-learn's."""
 
-import warnings
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from sklearn import metrics
+from numpy.typing import NDArray
 
 type Tags = Sequence[str | None]
+type Scores = Mapping[str, NDArray[Any]]
+"""For some or all of the labels: each text's score."""
+
 PRECISION = 0.9
+# A larger confusion matrix is nearly all zeros, and is given as a list of its other cells.
+MOST_DENSE_LABELS = 300
 
 
 @dataclass(frozen=True)
@@ -19,78 +24,84 @@ class Measures:
     tables: dict[str, Any] = field(default_factory=dict)
 
 
-def quietly(measure: Any, *arguments: Any, **options: Any) -> Any:
-    """scikit-learn warns of every class that a small set lacks."""
-    with warnings.catch_warnings(action="ignore"):
-        return measure(*arguments, **options)
+class Matches:
+    """For each label: how often it is true, how often it is predicted, and how often both."""
+
+    def __init__(self, true: Iterable[tuple[Any, str]], found: Iterable[tuple[Any, str]]) -> None:
+        """Each item is a place, and a label there."""
+        wanted, given = set(true), set(found)
+        self.true, self.found, self.right = (
+            Counter(label for _, label in side) for side in (wanted, given, wanted & given)
+        )
+
+    def each(self) -> dict[str, dict[str, float]]:
+        return {
+            name: _f1(self.right[name], self.true[name], self.found[name]) | {"count": self.true[name]}
+            for name in sorted({*self.true, *self.found})
+        }
+
+    def micro(self) -> dict[str, float]:
+        return _f1(self.right.total(), self.true.total(), self.found.total())
+
+    def mcc(self) -> float:
+        """For one label in each place."""
+        size = self.true.total()
+        chance = sum(count * self.found[name] for name, count in self.true.items())
+        true, found = (size**2 - sum(n**2 for n in side.values()) for side in (self.true, self.found))
+        return (self.right.total() * size - chance) / (true * found) ** 0.5 if true and found else 0.0
 
 
-def single_label(true: list[str], found: list[str], scores: list[dict[str, float]]) -> Measures:
-    names = sorted({*true, *found})
+def single_label(true: list[str], found: list[str], scores: Scores) -> Measures:
+    matches = Matches(enumerate(true), enumerate(found))
+    table = matches.each()
     figures = {
-        "accuracy": metrics.accuracy_score(true, found),
-        "macro_f1": metrics.f1_score(true, found, average="macro", zero_division=0),
-        "mcc": float(quietly(metrics.matthews_corrcoef, true, found)),
+        "accuracy": matches.right.total() / len(true),
+        "macro_f1": _mean(table.values(), "f1"),
+        "mcc": matches.mcc(),
     }
-    ranking, rankings = _rankings([[label] for label in true], scores)
-    confusion = {
-        "labels": names,
-        "counts": quietly(metrics.confusion_matrix, true, found, labels=names).tolist(),
-    }
-    table = {
-        name: row | rankings.get(name, {}) for name, row in _per_label(true, found, names, names).items()
-    }
-    return Measures(figures | ranking, {"labels": table, "confusion": confusion})
+    figures |= _add_rankings(table, [[label] for label in true], scores)
+    return Measures(figures, {"labels": table, "confusion": _confusion(list(table), true, found)})
 
 
-def multi_label(true: list[list[str]], found: list[list[str]], scores: list[dict[str, float]]) -> Measures:
-    names = sorted({name for labels in (*true, *found) for name in labels})
-    # Two blank columns, so that scikit-learn never takes the matrix for single labels.
-    wanted, given = (
-        np.array([[name in labels for name in [*names, None, None]] for labels in side])
-        for side in (true, found)
+def multi_label(true: list[list[str]], found: list[list[str]], scores: Scores) -> Measures:
+    matches = Matches(
+        *([(row, name) for row, own in enumerate(side) for name in own] for side in (true, found))
     )
-    columns = list(range(len(names))) or [0]
-    figures = {"accuracy": metrics.accuracy_score(wanted, given)} | {
-        f"{mean}_f1": metrics.f1_score(wanted, given, labels=columns, average=mean, zero_division=0)
-        for mean in ("micro", "macro")
+    table = matches.each()
+    figures = {
+        "accuracy": sum(set(a) == set(b) for a, b in zip(true, found, strict=True)) / len(true),
+        "micro_f1": matches.micro()["f1"],
+        "macro_f1": _mean(table.values(), "f1") or 0.0,
     }
-    ranking, rankings = _rankings(true, scores)
-    table = {
-        name: row | rankings.get(name, {}) for name, row in _per_label(wanted, given, columns, names).items()
-    }
-    return Measures(figures | ranking, {"labels": table})
+    return Measures(figures | _add_rankings(table, true, scores), {"labels": table})
 
 
 def regression(true: list[float], found: list[float]) -> Measures:
-    has_spread = np.ptp(true) > 0 and np.ptp(found) > 0
+    errors, has_spread = np.subtract(true, found), np.ptp(true) > 0
     return Measures(
         {
-            "rmse": metrics.root_mean_squared_error(true, found),
-            "mae": metrics.mean_absolute_error(true, found),
-            "r2": metrics.r2_score(true, found) if np.ptp(true) > 0 else None,
-            "pearson": float(np.corrcoef(true, found)[0, 1]) if has_spread else None,
+            "rmse": float(np.sqrt(np.mean(errors**2))),
+            "mae": float(np.mean(np.abs(errors))),
+            "r2": float(1 - np.mean(errors**2) / np.var(true)) if has_spread else None,
+            "pearson": float(np.corrcoef(true, found)[0, 1]) if has_spread and np.ptp(found) > 0 else None,
         }
     )
 
 
 def tagging(true: Sequence[Tags], found: Sequence[Tags]) -> Measures:
     """A slot is right if its start, end and type all are."""
-    wanted, given = (
-        {(n, a, b): kind for n, tags in enumerate(side) for a, b, kind in slots(tags)}
-        for side in (true, found)
+    matches = Matches(
+        *(
+            [((n, a, b), kind) for n, tags in enumerate(side) for a, b, kind in slots(tags)]
+            for side in (true, found)
+        )
     )
-    places, names = list(wanted | given), sorted({*wanted.values(), *given.values()})
-    kinds = [[side.get(place, "") for place in places] for side in (wanted, given)]
     words = [a == b for pair in zip(true, found, strict=True) for a, b in zip(*pair, strict=True)]
-    figures = {"tag_accuracy": np.mean(words or [True]).item()} | dict.fromkeys(
-        ["slot_precision", "slot_recall", "slot_f1"], 1.0
+    table = matches.each()
+    figures = {f"slot_{name}": value if table else 1.0 for name, value in matches.micro().items()}
+    return Measures(
+        {"tag_accuracy": np.mean(words or [True]).item()} | figures, {"slots": table} if table else {}
     )
-    if not places:
-        return Measures(figures)
-    totals = metrics.precision_recall_fscore_support(*kinds, labels=names, average="micro", zero_division=0)
-    figures |= dict(zip(["slot_precision", "slot_recall", "slot_f1"], totals, strict=False))
-    return Measures(figures, {"slots": _per_label(kinds[0], kinds[1], names, names)})
 
 
 def slots(tags: Tags) -> Iterator[tuple[int, int, str]]:
@@ -111,27 +122,50 @@ def slots(tags: Tags) -> Iterator[tuple[int, int, str]]:
         closed = mark in "ESLU"
 
 
-def _per_label(true: Any, found: Any, labels: list[Any], names: list[str]) -> dict[str, dict[str, float]]:
-    columns = metrics.precision_recall_fscore_support(
-        true, found, labels=labels, average=None, zero_division=0
-    )
-    keys = ("precision", "recall", "f1", "count")
-    rows = zip(*(column.tolist() for column in columns), strict=True)
-    return {name: dict(zip(keys, row, strict=True)) for name, row in zip(names, rows, strict=False)}
+def _f1(right: int, true: int, found: int) -> dict[str, float]:
+    return {
+        "precision": right / max(found, 1),
+        "recall": right / max(true, 1),
+        "f1": 2 * right / max(true + found, 1),
+    }
 
 
-def _rankings(
-    true: list[list[str]], scores: list[dict[str, float]]
-) -> tuple[dict[str, float | None], dict[str, dict[str, float]]]:
-    """One class against the rest: the means over classes, and each class's own."""
-    each = {}
-    for name in scores[0]:
-        wanted, given = np.array([name in labels for labels in true]), np.array([row[name] for row in scores])
-        if 0 < wanted.sum() < len(wanted):
-            precision, recall, _ = metrics.precision_recall_curve(wanted, given)
-            each[name] = {
-                "roc_auc": float(metrics.roc_auc_score(wanted, given)),
-                "recall_at_precision_90": float(recall[precision >= PRECISION].max()),
-            }
-    keys = ("roc_auc", "recall_at_precision_90")
-    return {key: float(np.mean([row[key] for row in each.values()])) if each else None for key in keys}, each
+def _mean(rows: Collection[dict[str, float]], key: str) -> float | None:
+    return float(np.mean([row[key] for row in rows])) if rows else None
+
+
+def _confusion(names: list[str], true: list[str], found: list[str]) -> dict[str, Any]:
+    index = {name: n for n, name in enumerate(names)}
+    cells = Counter((index[a], index[b]) for a, b in zip(true, found, strict=True))
+    if len(names) > MOST_DENSE_LABELS:
+        return {"labels": names, "cells": [[*cell, count] for cell, count in sorted(cells.items())]}
+    return {"labels": names, "counts": [[cells[a, b] for b in index.values()] for a in index.values()]}
+
+
+def _add_rankings(
+    table: dict[str, dict[str, float]], true: list[list[str]], scores: Scores
+) -> dict[str, float | None]:
+    """One class against the rest. Each class's figures go into the table, and their means are returned."""
+    rows: dict[str, list[int]] = {name: [] for name in table}
+    for row, labels in enumerate(true):
+        for name in labels:
+            rows[name].append(row)
+    ranked = [name for name in scores if 0 < len(rows.get(name, ())) < len(true)]
+    for name in ranked:
+        table[name] |= _ranking(
+            np.sort(scores[name][rows[name]]), np.sort(np.delete(scores[name], rows[name]))
+        )
+    return {
+        key: _mean([table[name] for name in ranked], key) for key in ("roc_auc", "recall_at_precision_90")
+    }
+
+
+def _ranking(positives: NDArray[Any], negatives: NDArray[Any]) -> dict[str, float]:
+    """Both are sorted. Each positive's score is tried as the threshold."""
+    below, not_above = (np.searchsorted(negatives, positives, side) for side in ("left", "right"))
+    right = len(positives) - np.searchsorted(positives, positives)
+    is_precise = right / (right + len(negatives) - below) >= PRECISION
+    return {
+        "roc_auc": float(np.mean(below + not_above)) / (2 * len(negatives)),
+        "recall_at_precision_90": int(right[is_precise].max(initial=0)) / len(positives),
+    }

@@ -9,17 +9,30 @@ For ONNX that needs numpy, tokenizers and onnxruntime. For pt2 it needs torch in
 """
 
 import json
+import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from tokenizers import Tokenizer
+from tokenizers import Regex, Tokenizer, models, pre_tokenizers
 
 Array = NDArray[Any]
+
+# Far more than any real text has. What lies past this many characters for each token is not tokenized.
+CHARACTERS_IN_A_TOKEN = 64
+# Words as BERT's tokenizer has them. Byte-level and SentencePiece tokenizers have none of their own: to them
+# `(Berlin`, or a Chinese sentence, may be one piece.
+WORDS = pre_tokenizers.Sequence(
+    [
+        pre_tokenizers.Split(Regex(r"\p{Han}|\p{Hiragana}+|[\p{Katakana}ー]+"), "isolated"),
+        pre_tokenizers.BertPreTokenizer(),
+    ]
+)
 
 
 @dataclass(frozen=True)
@@ -27,7 +40,7 @@ class Text:
     text: str
     pair: str | None = None
     words: list[str] | None = None
-    """To tag. By default the text, split at white space."""
+    """To tag. By default the encoder finds them in the text."""
     dense: list[float] = field(default_factory=list)
 
     @property
@@ -37,12 +50,15 @@ class Text:
 
 @dataclass(frozen=True)
 class Encoded:
+    """A text's tokens or, of a long text to tag, one window's."""
+
     tokens: list[int]
     second: int | None
     """Where a pair's second text starts."""
     starts: list[int]
     """The first token of each word to tag."""
     truncated: bool
+    """The text goes on."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +82,10 @@ class Labelling:
     """The same for a regression, whose model gives standard scores."""
     empty: int = 0
     """The token that stands for a text that has none."""
+    splits_punctuation: bool = False
+    """Otherwise a text to tag is split at white space alone."""
+    windows: int = 1
+    """The most stretches of `max_length` tokens in which a text is tagged."""
 
     @classmethod
     def of(cls, about: dict[str, Any]) -> Self:
@@ -75,15 +95,33 @@ class Labelling:
         mean, deviation = np.reshape(self.dense_scale, (-1, 2)).T
         return (np.asarray(dense) - mean) / deviation
 
-    def decode(self, text: Text, encoded: Encoded, scores: Array) -> dict[str, Any]:
-        """`scores` has a row for the whole text, and for a tagger then a row for each word."""
-        found: dict[str, Any] = {"truncated": True} if encoded.truncated else {}
+    def predict(
+        self, encoder: Encoder, texts: Sequence[Text], run: Callable[[list[Text], list[Encoded]], list[Array]]
+    ) -> list[dict[str, Any]]:
+        """`run` gives the model's scores for each window."""
+        texts = list(map(encoder.with_words, texts))
+        windows = encoder.in_windows(texts)
+        owners = [text for text, own in zip(texts, windows, strict=True) for _ in own]
+        scores = iter(run(owners, [window for own in windows for window in own]))
+        answers = [
+            self.decode(text, own, list(islice(scores, len(own))))
+            for text, own in zip(texts, windows, strict=True)
+        ]
+        for answer in answers:
+            if "scores" in answer:
+                answer["scores"] = dict(zip(self.labels, answer["scores"].tolist(), strict=True))
+        return answers
+
+    def decode(self, text: Text, windows: Sequence[Encoded], scores: Sequence[Array]) -> dict[str, Any]:
+        """A window's scores have a row for the whole, and for a tagger then a row for each word."""
+        found: dict[str, Any] = {"truncated": True} if windows[-1].truncated else {}
+        whole = scores[0][0, len(self.tags) :][: len(self.labels)]
         if self.task == "classify":
-            return self.classes(scores[0]) | found
-        tags = [self.tags[index] for index in self._best_path(scores[1:, : len(self.tags)])]
+            return self.classes(whole) | found
+        tags = [self.tags[index] for own in scores for index in self._best_path(own[1:, : len(self.tags)])]
         found = {"tokens": text.split, "prediction": tags + [None] * (len(text.split) - len(tags))} | found
         if self.labels:
-            intent = self.classes(scores[0, len(self.tags) :])
+            intent = self.classes(whole)
             found |= {"intent": intent["prediction"], "scores": intent["scores"]}
         return found
 
@@ -92,11 +130,10 @@ class Labelling:
         if self.kind == "regression":
             return {"prediction": float(logits[0]) * self.target_scale[1] + self.target_scale[0]}
         if self.kind == "multi":
-            chosen: Any = [label for label, logit in zip(self.labels, logits, strict=True) if logit > 0]
-            shares = np.exp(-np.logaddexp(0, -logits))
-        else:
-            chosen, shares = self.labels[logits.argmax()], np.exp(logits - np.logaddexp.reduce(logits))
-        return {"prediction": chosen, "scores": dict(zip(self.labels, shares.tolist(), strict=True))}
+            chosen = [self.labels[index] for index in np.flatnonzero(logits > 0)]
+            return {"prediction": chosen, "scores": np.exp(-np.logaddexp(0, -logits))}
+        odds = np.exp(logits - logits.max())
+        return {"prediction": self.labels[logits.argmax()], "scores": odds / odds.sum()}
 
     def _best_path(self, emissions: Array) -> list[int]:
         if self.transitions is None or not len(emissions):
@@ -114,34 +151,79 @@ class Labelling:
 
 
 class Encoder:
-    def __init__(self, tokenizer_json: str, max_length: int, empty: int, *, tagging: bool) -> None:
+    def __init__(self, tokenizer_json: str, labelling: Labelling) -> None:
+        self.labelling = labelling
         self.tokenizer = Tokenizer.from_str(tokenizer_json)
         self.tokenizer.no_padding()
-        self.tokenizer.enable_truncation(max_length)
-        self.empty = empty
-        self.tagging = tagging
+        self.tokenizer.enable_truncation(labelling.max_length)
+        self.most_characters = labelling.max_length * CHARACTERS_IN_A_TOKEN
         # Where the tokenizer puts no mark between a pair's texts, a blank line does.
         self.between = "" if self.tokenizer.num_special_tokens_to_add(True) else "\n\n"
 
     def __call__(self, texts: Sequence[Text]) -> list[Encoded]:
+        """Each text's first window."""
         # A spelt-out [SEP] is text. It is said here, because pickling for a worker loses the setting.
         self.tokenizer.encode_special_tokens = True
-        inputs = [
-            " ".join(t.split)
-            if self.tagging
-            else t.text
-            if t.pair is None
-            else (t.text, self.between + t.pair)
-            for t in texts
-        ]
+        texts = list(map(self.with_words, texts))
+        kept = list(map(self.clipped, texts))
+        inputs = [each.text if each.pair is None else (each.text, self.between + each.pair) for each in kept]
         encoded = []
-        for text, encoding in zip(texts, self.tokenizer.encode_batch(inputs), strict=True):
+        for text, own, encoding in zip(texts, kept, self.tokenizer.encode_batch(inputs), strict=True):
             types, is_cut = encoding.type_ids, bool(encoding.overflowing)
-            starts = _word_starts(text.split, encoding.offsets, is_cut) if self.tagging else []
-            encoded.append(
-                Encoded(encoding.ids or [self.empty], types.index(1) if 1 in types else None, starts, is_cut)
-            )
+            if self.labelling.task == "tag":
+                is_cut |= len(own.text) == self.most_characters
+                starts = _word_starts(own.split, encoding.offsets, is_cut)
+                is_cut |= len(starts) < len(text.split)
+            else:
+                starts, is_cut = [], is_cut or own != text
+            second = types.index(1) if 1 in types else None
+            encoded.append(Encoded(encoding.ids or [self.labelling.empty], second, starts, is_cut))
         return encoded
+
+    def in_windows(self, texts: Sequence[Text]) -> list[list[Encoded]]:
+        """Each window starts at the first word that the one before had no room for."""
+        texts = list(map(self.with_words, texts))
+        found = [[first] for first in self(texts)]
+        for text, windows in zip(texts, found, strict=True):
+            done = len(windows[0].starts)
+            while len(windows) < self.labelling.windows and windows[-1].starts and done < len(text.split):
+                windows += self([replace(text, words=text.split[done:])])
+                done += len(windows[-1].starts)
+        return found
+
+    def clipped(self, text: Text) -> Text:
+        """As much as one window could hold, so that a huge text costs no more than a long one."""
+        most = self.most_characters
+        if self.labelling.task != "tag":
+            return Text(text.text[:most], text.pair and text.pair[:most], text.words, text.dense)
+        words = text.split[: self.labelling.max_length]
+        return Text(" ".join(words)[:most], words=words)
+
+    def with_words(self, text: Text) -> Text:
+        if self.labelling.task != "tag" or text.words is not None:
+            return text
+        return replace(text, words=[text.text[start:end] for start, end in self.word_spans(text.text)])
+
+    def word_spans(self, text: str) -> Iterator[tuple[int, int]]:
+        """Where each word starts and ends, in characters."""
+        if not self.labelling.splits_punctuation:
+            yield from (run.span() for run in re.finditer(r"\S+", text))
+            return
+        for run in re.finditer(r"\S{1,10000}", text):
+            if (run[0].isascii() and run[0].isalnum()) or self._is_known_word(run[0]):
+                yield run.span()
+            else:
+                yield from (
+                    (run.start() + a, run.start() + b) for _, (a, b) in WORDS.pre_tokenize_str(run[0])
+                )
+
+    def _is_known_word(self, word: str) -> bool:
+        """A vocabulary of whole words keeps those that it was trained on, such as `u.s.`."""
+        model, normalizer = self.tokenizer.model, self.tokenizer.normalizer
+        return (
+            isinstance(model, models.WordLevel)
+            and model.token_to_id(normalizer.normalize_str(word) if normalizer else word) is not None
+        )
 
 
 def _word_starts(words: list[str], offsets: list[tuple[int, int]], is_cut: bool) -> list[int]:
@@ -176,20 +258,16 @@ class Exported:
     def __init__(self, folder: str | Path) -> None:
         folder = Path(folder)
         about = json.loads((folder / "ringwood.json").read_text(encoding="utf-8"))
-        self.labelling = own = Labelling.of(about)
+        self.labelling = Labelling.of(about)
         self.batch_size: int = about["batch_size"]
         tokenizer = (folder / "tokenizer.json").read_text(encoding="utf-8")
-        self.encode = Encoder(tokenizer, own.max_length, own.empty, tagging=own.task == "tag")
+        self.encode = Encoder(tokenizer, self.labelling)
         self.run = _onnx(folder / "model.onnx") if about["runtime"] == "onnx" else _pt2(folder / "model.pt2")
 
     def predict(self, records: Sequence[str | dict[str, Any]]) -> list[dict[str, Any]]:
         """A record is a text, or has `text` (or `words`, to tag) and any `pair` and `dense`."""
         texts = [Text(each) if isinstance(each, str) else replace(Text(""), **each) for each in records]
-        encoded = self.encode(texts)
-        return [
-            self.labelling.decode(*each)
-            for each in zip(texts, encoded, self.scores(texts, encoded), strict=True)
-        ]
+        return self.labelling.predict(self.encode, texts, self.scores)
 
     def scores(self, texts: Sequence[Text], encoded: Sequence[Encoded]) -> list[Array]:
         order, found = sorted(range(len(texts)), key=lambda index: len(encoded[index].tokens)), {}

@@ -72,3 +72,37 @@ def test_init_prints_the_equivalent_config(command, tmp_path):
 def test_what_we_lack_is_refused_by_name(blocks, name):
     with pytest.raises(InputError, match=name):
         load_stages(new_form(**blocks))
+
+
+LOSS = {"loss": {"CrossEntropyLoss": {}}}
+
+
+@pytest.mark.parametrize(
+    ("task", "layer", "has_crf"),
+    [
+        ("WordTaggingTask", LOSS, False),
+        ("WordTaggingTask", {"CRFOutputLayer": {}}, True),
+        ("IntentSlotTask", {"doc_output": LOSS, "word_output": {"WordTaggingOutputLayer": LOSS}}, False),
+        ("IntentSlotTask", {"word_output": {"CRFOutputLayer": {}}}, True),
+    ],
+)
+def test_a_taggers_output_layer_may_be_spelt_out(task, layer, has_crf):
+    (config,) = load_stages(new_form(task, model={"output_layer": layer})).values()
+    assert config.tag.crf == has_crf
+
+
+@pytest.mark.parametrize(
+    ("inputs", "features"), [({}, 0), ({"dense": {"column": "dense", "dim": 2, "error_check": True}}, 2)]
+)
+def test_a_dense_column_is_read_only_if_the_model_asks_for_it(inputs, features):
+    source = FILES | {"field_names": ["label", "slots", "text", "dense"]}
+    values = new_form(model={"inputs": inputs}, data={"source": source})
+    assert len(tiny.read(values).labelling.dense_scale) == features
+
+
+def test_settings_that_are_switched_off_are_honoured():
+    handler = {"train_path": "a.tsv", "shuffle": False, "train_batch_size": 4}
+    trainer = {"load_best_model_after_train": False, "num_accumulated_batches": 3}
+    task = {"DocClassificationTask": {"data_handler": handler, "trainer": trainer}}
+    (config,) = load_stages({"task": task}).values()
+    assert (config.train.shuffle, config.train.select_by, config.train.batch_size) == (False, "last", 12)

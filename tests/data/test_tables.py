@@ -87,3 +87,9 @@ def test_a_workbook(tmp_path):
     with pytest.raises(InputError, match=r"`data\.sheet` to one of its sheets: Sheet, More"):
         read(tmp_path / "a.xlsx")
     assert len(read(tmp_path / "a.xlsx", sheet="Sheet")) == 3
+
+
+def test_a_long_cell_is_read_and_the_callers_limit_stays(tmp_path):
+    (tmp_path / "a.csv").write_text(f"text,label\n{'a' * 200_000},b\n")
+    assert len(read(tmp_path / "a.csv")[0]["text"]) == 200_000
+    assert csv.field_size_limit() == 131_072

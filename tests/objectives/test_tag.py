@@ -10,7 +10,7 @@ import ringwood
 from ringwood import InputError, measures
 from ringwood.data.labelled import records_of
 from ringwood.models import crf
-from ringwood.portable import Labelling
+from ringwood.portable import Exported, Labelling
 
 
 @pytest.mark.parametrize("family", ["bert", "roberta", "mpnet", "llama"])
@@ -99,3 +99,74 @@ def test_slot_f1_counts_whole_slots():
     found = [["B-a", "O", "O", "B-b", "B-a"], ["B-a", "B-b", "B-b"], ["B-a", "B-a", "I-a"]]
     figures = measures.tagging(true, found).figures
     assert np.array([figures["slot_precision"], figures["slot_recall"]]) == pytest.approx([5 / 8, 5 / 7])
+
+
+@pytest.mark.parametrize("vocabulary", ["bert", "gpt2"])
+def test_raw_text_is_split_at_punctuation_in_training_predicting_and_exports(config, zoo, vocabulary):
+    text = "a (cat) ran, dog-bird 我住北京"
+    words = ["a", "(", "cat", ")", "ran", ",", "dog", "-", "bird", "我", "住", "北", "京"]
+    tags = ["O", "O", "B-pet", *["O"] * 5, "B-wild", "O", "O", "B-city", "I-city"]
+    record = {"text": text, "spans": [[3, 6, "pet"], [17, 21, "wild"], [24, 26, "city"]]}
+    model = {"name": zoo("bert" if vocabulary == "bert" else "gpt2", vocabulary)}
+    run = ringwood.train(
+        config("tag", model=model, data={"train": [record]}, train={"steps": 60, "lr": 5e-3})
+    )
+    (found,) = ringwood.load(run.model).predict([text])
+    assert (found["tokens"], found["prediction"]) == (words, tags)
+    if vocabulary == "bert":
+        assert Exported(ringwood.export(run.model, "pt2")["folder"]).predict([text]) == [
+            {"tokens": words, "prediction": tags}
+        ]
+
+
+def test_a_small_tagger_keeps_its_own_words_whole_and_an_older_one_its_splitting(config, tmp_path):
+    data = {"train": [{"tokens": ["the", "U.S."], "tags": ["O", "B-place"]}]}
+    for defaults, words in {1: ["(the)", "u.s."], 2: ["(", "the", ")", "u.s."]}.items():
+        values = config("tag", model=tiny.small("cnn"), data=data, defaults=defaults)
+        run = ringwood.train(values | {"output": tmp_path / str(defaults)})
+        assert ringwood.load(run.model).predict(["(the) u.s."])[0]["tokens"] == words
+
+
+def test_a_foreign_tagger_splits_and_reads_every_word(config, tmp_path):
+    run = ringwood.train(config("tag", tag={"intent": False}))
+    (run.model / "ringwood.json").unlink()
+    (found,) = ringwood.load(run.model).predict(["(cat) " * 200])
+    assert (len(found["prediction"]), None in found["prediction"], "truncated" in found) == (
+        600,
+        False,
+        False,
+    )
+    (tmp_path / "a.conll").write_text("a O\ncat B-pet\n\ndog B-pet\n")
+    found = ringwood.load(run.model).predict_file(str(tmp_path / "a.conll"))
+    assert [each["tokens"] for each in found] == [["a", "cat"], ["dog"]]
+
+
+def test_a_long_text_trains_and_is_evaluated_as_its_windows_would_be(config):
+    words = ["cat", "sat", "on", "a", "dog", "mat", "bird"]
+    tags = ["B-pet", "O", "O", "O", "B-pet", "O", "B-wild"]
+    parts = [{"tokens": words[n : n + 3], "tags": tags[n : n + 3]} for n in (0, 3, 6)]
+    whole, apart = (
+        tiny.trainer(config("tag", data={"train": rows, "max_length": 5}, tag={"windows": 3, "crf": True}))
+        for rows in ([{"tokens": words, "tags": tags}], parts)
+    )
+    ours, theirs = (trainer.evaluate("train").metrics for trainer in (whole, apart))
+    assert ours["train/count"] == 1
+    for key in ("train/loss", "train/tag_accuracy", "train/slot_f1"):
+        assert ours[key] == pytest.approx(theirs[key], abs=1e-6)
+    torch.testing.assert_close(tiny.gradients(whole)[1], tiny.gradients(apart)[1], atol=1e-5, rtol=0)
+
+
+def test_words_past_the_last_window_count_as_errors(config):
+    record = {"text": "a cat sat on a dog", "spans": [[2, 5, "pet"], [15, 18, "pet"]]}
+    run = ringwood.train(config("tag", data={"train": [record], "max_length": 5}, train={"steps": 30}))
+    figures = ringwood.evaluate(run.model, [record])
+    assert (figures["tag_accuracy"], figures["slot_recall"]) == (0.5, 0.5)
+
+
+def test_numbered_tags_have_slots_only_once_they_are_named(config):
+    values = config("tag", data={"train": [{"tokens": ["a", "old", "cat"], "ner_tags": [0, 1, 2]}]})
+    trainer = tiny.trainer(values)
+    assert "train/slot_f1" not in trainer.evaluate("train").metrics
+    assert "tag.names" in trainer.objective.findings()[-1]
+    trainer = tiny.trainer(values | {"tag": {"names": ["O", "B-pet", "I-pet"]}})
+    assert trainer.evaluate("train").tables["slots"]["pet"]["count"] == 1

@@ -14,6 +14,9 @@ from pydantic import (
 from ringwood.config.block import Block, Name, Text
 
 SYNTHETIC = "synthetic"
+# Stands for the -1 with which a `ClassLabel` marks a record that has no class.
+NO_LABEL = "(no label)"
+OPTIONAL_ROLES = ("text_pair", "dense", "label_weight", "tag_weight")
 Role = Literal[
     "messages", "prompt", "completion", "chosen", "rejected", "instruction", "input", "output",
     "history", "system", "tools", "text",
@@ -22,13 +25,27 @@ Role = Literal[
 
 
 def as_records(data: Any) -> Any:
-    """The rows of a `datasets` Dataset or a pandas DataFrame. Anything else is left as it is."""
+    """The rows of a `datasets` Dataset, a pandas DataFrame or a list, as JSON would hold them.
+
+    Anything else is left as it is.
+    """
     if hasattr(data, "features") and hasattr(data, "to_list"):
         features = data.features.to_dict()
         return [as_written(row, features) for row in data.to_list()]
     if hasattr(data, "notna") and hasattr(data, "columns"):
-        return data.astype(object).where(data.notna(), None).to_dict("records")
-    return data
+        data = data.astype(object).where(data.notna(), None).to_dict("records")
+    return as_builtin(data)
+
+
+def as_builtin(value: Any, depth: int = 100) -> Any:
+    """With lists and Python's scalars for NumPy's and PyTorch's. Too deep a record is refused later."""
+    if type(value) is str or not depth:
+        return value
+    if isinstance(value, dict):
+        return {key: as_builtin(item, depth - 1) for key, item in value.items()}
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    return [as_builtin(item, depth - 1) for item in value] if isinstance(value, list | tuple) else value
 
 
 def as_written(value: Any, feature: Any, *, is_row: bool = True) -> Any:
@@ -40,17 +57,17 @@ def as_written(value: Any, feature: Any, *, is_row: bool = True) -> Any:
     if isinstance(value, list):
         return [as_written(item, feature.get("feature"), is_row=False) for item in value]
     if feature.get("_type") == "ClassLabel" and isinstance(value, int):
-        return feature["names"][value] if 0 <= value < len(feature["names"]) else None
+        return feature["names"][value] if 0 <= value < len(feature["names"]) else NO_LABEL
     return value
 
 
 def _source(value: Any) -> list[Any]:
     """A list of paths, or of records."""
     value = as_records(value)
-    items = list(value) if isinstance(value, list | tuple) else [value]
+    items = value if isinstance(value, list) else [value]
     if items and all(isinstance(item, str | Path) for item in items):
         return [str(item) for item in items]
-    if items and isinstance(value, list | tuple) and all(isinstance(item, dict | list) for item in items):
+    if items and isinstance(value, list) and all(isinstance(item, dict | list) for item in items):
         return items
     raise ValueError("give a file, folder or glob, a list of them, or a list of records")
 
@@ -77,7 +94,7 @@ class DataConfig(Block):
     """The same, evaluated once, on the model that is kept."""
     max_length: Annotated[int, Field(ge=2)] | None = None
     """Tokens in a whole sequence, answer included.
-    By default 1024 (512 for `mlm`, `classify` and `tag`), or the model's limit if lower."""
+    By default 1024 (512 for `mlm`), or the model's limit if lower; for `classify` and `tag`, that limit."""
     overlong: Literal["truncate", "drop", "error"] = "truncate"
     """What to do with a longer record. Whatever is cut or dropped is reported."""
     bad_records: Literal["error", "skip"] = "error"
@@ -85,7 +102,8 @@ class DataConfig(Block):
     separator: Annotated[str, Field(min_length=1)] | None = None
     """In plain text with an example on each line: what ends the prompt. The rest is the answer."""
     columns: dict[Role, Text | list[Text]] = {}
-    """Role -> your column's name, such as `{prompt: query}`. `label` and `dense` may list several."""
+    """Role -> your column's name, such as `{prompt: query}`. `label` and `dense` may list several.
+    `[]` leaves `text_pair`, `dense` or a weight unread."""
     system: str | None = None
     """A system message for the chats that have none."""
     template_kwargs: dict[str, Any] = {}
@@ -135,7 +153,9 @@ class DataConfig(Block):
     @field_validator("columns")
     @classmethod
     def _lists_only_where_they_fit(cls, columns: dict[str, Any]) -> dict[str, Any]:
-        if odd := [role for role in columns.keys() - {"label", "dense"} if isinstance(columns[role], list)]:
+        lists = {role: names for role, names in columns.items() if isinstance(names, list)}
+        fitting = {True: ("label", "dense"), False: OPTIONAL_ROLES}
+        if odd := [role for role, names in lists.items() if role not in fitting[bool(names)]]:
             raise ValueError(f"`{odd[0]}` takes one column. For two texts, name `text` and `text_pair`")
         return columns
 

@@ -32,6 +32,7 @@ SHAPING = (
     "load_snapshot_path",
 )
 METRICS = {"accuracy": "accuracy", "macro-f1": "macro_f1", "loss": "loss", "mcc": "mcc", "roc-auc": "roc_auc"}
+WORD_LAYERS = ("WordTaggingOutputLayer", "CRFOutputLayer")
 EXPORTS = ("export_onnx_path", "export_caffe2_path", "export_torchscript_path")
 
 
@@ -89,8 +90,8 @@ def convert(values: dict[str, Any], output: str) -> tuple[dict[str, Any], str]:
     name, task = top.choice("task", *TASKS)
     is_joint = name in ("IntentSlotTask", "JointTextTask")
     config: dict[str, Any] = {"task": TASKS[name], "output": output, "seed": top.take("random_seed", 0)}
-    config["data"], batch_size = _old_data(task) if "data_handler" in task.values else _new_data(task)
-    config["train"] = _train(task, top, TASKS[name]) | {"batch_size": batch_size}
+    config["data"], batching = _old_data(task) if "data_handler" in task.values else _new_data(task)
+    config["train"] = _train(task, top, TASKS[name], batching)
     _model(task, config, is_joint=is_joint)
     if (processes := top.take("distributed_world_size", 1)) not in (1, "1"):
         config["parallel"] = {"processes": processes}
@@ -113,17 +114,18 @@ def convert(values: dict[str, Any], output: str) -> tuple[dict[str, Any], str]:
     return config, " ".join(["Read as a PyText config.", *notices])
 
 
-def _old_data(task: Node) -> tuple[dict[str, Any], Any]:
+def _old_data(task: Node) -> tuple[dict[str, Any], Node]:
+    """The `data` block, and the node that says how to make batches."""
     handler = task.child("data_handler")
     data = {part: path for part in ("train", "eval", "test") if (path := handler.take(f"{part}_path"))}
     data |= {"format": "tsv", "quoted": False}
     data["header"] = handler.take("columns_to_read", ["doc_label", "text", "dict_feat"])
     if int(length := handler.take("max_seq_len", -1)) > 0:
         data["max_length"] = int(length) + 1  # For [CLS].
-    return data, handler.take("train_batch_size", 16)
+    return data, handler
 
 
-def _new_data(task: Node) -> tuple[dict[str, Any], Any]:
+def _new_data(task: Node) -> tuple[dict[str, Any], Node]:
     _, block = task.choice("data", "Data")
     _, source = block.choice("source", "TSVDataSource")
     data = {part: path for part in ("train", "eval", "test") if (path := source.take(f"{part}_filename"))}
@@ -133,16 +135,18 @@ def _new_data(task: Node) -> tuple[dict[str, Any], Any]:
         "quoted": source.take("quoted", False),
     }
     data["header"] = source.take("field_names", True)
-    return data, block.choice("batcher", "PoolingBatcher", "Batcher")[1].take("train_batch_size", 16)
+    return data, block.choice("batcher", "PoolingBatcher", "Batcher")[1]
 
 
-def _train(task: Node, top: Node, kind: str) -> dict[str, Any]:
+def _train(task: Node, top: Node, kind: str, batching: Node) -> dict[str, Any]:
     _, trainer = task.choice("trainer", "TaskTrainer", "Trainer")
     _, optimizer = (task if "optimizer" in task.values else trainer).choice("optimizer", "Adam", "AdamW")
     if str(name := optimizer.take("type", "adam")).lower() != "adam":
         raise InputError(f"{optimizer.path}.type is {name}, which Ringwood lacks. It has Adam.")
     train = {
         "epochs": trainer.take("epochs", 10),
+        "batch_size": int(batching.take("train_batch_size", 16))
+        * int(trainer.take("num_accumulated_batches", 1)),
         "lr": optimizer.take("lr", 1e-3),
         "weight_decay": optimizer.take("weight_decay", 1e-5),
         "clip": trainer.take("max_clip_norm"),
@@ -151,6 +155,8 @@ def _train(task: Node, top: Node, kind: str) -> dict[str, Any]:
     }
     if int(patience := trainer.take("early_stop_after", 0)):
         train["patience"] = patience
+    if not batching.take("shuffle", True):
+        train["shuffle"] = False
     if not top.take("use_cuda_if_available", True):
         train["device"] = "cpu"
     _, reporter = task.choice(
@@ -165,6 +171,9 @@ def _train(task: Node, top: Node, kind: str) -> dict[str, Any]:
                 f"{reporter.path}.model_select_metric is {metric}. Ringwood has {', '.join(METRICS)}."
             )
         train["select_by"] = METRICS[key]
+    if not all([trainer.take("do_eval", True), trainer.take("load_best_model_after_train", True)]):
+        train["select_by"] = "last"
+        train.pop("patience", None)
     return train
 
 
@@ -182,22 +191,25 @@ def _model(task: Node, config: dict[str, Any], *, is_joint: bool) -> None:
         "word_dropout": 0.0,
         "split_at_spaces": True,
     }
+    if (count := int(embedding.take("min_freq", 1))) > 1:
+        settings["min_count"] = count
     config["model"] = {"architecture": architecture, "settings": settings}
     if vectors := embedding.take("pretrained_embeddings_path"):
         config["model"]["vectors"] = vectors
     _inputs(model.child("inputs"), features.child("dense_feat"), config["data"])
 
-    _, layer = model.choice(
-        "output_layer", "ClassificationOutputLayer", "WordTaggingOutputLayer", "IntentSlotOutputLayer"
+    name, layer = model.choice(
+        "output_layer", "ClassificationOutputLayer", *WORD_LAYERS, "IntentSlotOutputLayer"
     )
+    word_name, words = layer.choice("word_output", *WORD_LAYERS)
+    for each in (layer, words, layer.choice("doc_output", "ClassificationOutputLayer")[1]):
+        each.choice("loss", "CrossEntropyLoss")
     if config["task"] == "classify":
-        layer.choice("loss", "CrossEntropyLoss")
         config["classify"] = {"kind": "single", "smoothing": 0.0}
         if weights := layer.take("label_weights"):
             config["classify"]["class_weights"] = weights
         return
-    has_crf = layer.choice("word_output", "WordTaggingOutputLayer", "CRFOutputLayer")[0] == "CRFOutputLayer"
-    config["tag"] = {"intent": is_joint, "crf": has_crf or layer.path.lower().endswith("crfoutputlayer")}
+    config["tag"] = {"intent": is_joint, "crf": "CRFOutputLayer" in (name, word_name)}
     if is_joint:
         config["tag"]["intent_weight"] = model.take("default_doc_loss_weight", 0.2)
         config["tag"]["tag_weight"] = model.take("default_word_loss_weight", 0.5)
@@ -229,12 +241,21 @@ def _inputs(inputs: Node, old_dense: Node, data: dict[str, Any]) -> None:
     if length := tokens.take("max_seq_len"):
         data["max_length"] = int(length) + 1
     dense = inputs.choice("dense", "FloatListTensorizer")[1]
-    columns = {
+    labels = inputs.choice("labels", "LabelTensorizer", "SlotLabelTensorizer")[1]
+    slots = inputs.choice("word_labels", "SlotLabelTensorizer")[1]
+    intents = inputs.choice("doc_labels", "LabelTensorizer")[1]
+    named = {
         "text": tokens.take("column"),
-        "label": inputs.choice("labels", "LabelTensorizer")[1].take("column"),
+        "label": labels.take("column") or intents.take("column"),
+        "tags": labels.take("slot_column") or slots.take("slot_column"),
         "dense": "dense_feat" if old_dense.is_given else dense.take("column"),
     }
-    for block in (dense, old_dense):
-        block.take("dim")
-    if columns := {role: name for role, name in columns.items() if name}:
+    for block in (dense, old_dense):  # We always check the vectors' lengths, and standardize them.
+        for key in ("dim", "error_check", "normalize"):
+            block.take(key)
+    columns = {role: name for role, name in named.items() if name}
+    # PyText reads only the columns that the model asks for, and we would find this one by its name.
+    if not (named["dense"] or dense.is_given) and (data["header"] is True or "dense" in data["header"]):
+        columns["dense"] = []
+    if columns:
         data["columns"] = columns

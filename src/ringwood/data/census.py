@@ -1,13 +1,16 @@
 """What the training records say of a labelling, gathered in one pass that keeps none of them."""
 
 from array import array
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from ringwood.data import labels
 from ringwood.data.labelled import Labelled
+from ringwood.data.labels import Scheme
+from ringwood.portable import Text
+
+REGRESSION, NO_TEXT = Scheme("regression"), Text("")
 
 
 @dataclass
@@ -15,7 +18,7 @@ class Census:
     is_regression: bool
     size: int = 0
     firsts: dict[str, Labelled] = field(default_factory=dict)
-    """The first record with each label, by the label's text."""
+    """The first record with each label, by the label's repr. Soft labels may all differ, so texts go."""
     counts: Counter[str] = field(default_factory=Counter)
     tags: Counter[str] = field(default_factory=Counter)
     numbers: array = field(default_factory=lambda: array("d"))
@@ -27,9 +30,10 @@ class Census:
         self.tags.update(record.tags or ())
         self.dense.extend(record.text.dense)
         if self.is_regression:
-            self.numbers.append(labels.truth(record, "regression", None))
+            self.numbers.append(REGRESSION.truth(record))
         else:
-            self.firsts.setdefault(label := repr(record.label), record)
+            if (label := repr(record.label)) not in self.firsts:
+                self.firsts[label] = Labelled(NO_TEXT, record.label, place=record.place)
             self.counts[label] += 1
 
     @property
@@ -40,12 +44,13 @@ class Census:
     def target_scale(self) -> list[float]:
         return _scale(np.reshape(self.numbers, (-1, 1)))[0]
 
-    def classes(self, separator: str | None = None) -> Counter[str]:
-        """How many records have each class."""
-        found = Counter[str]()
+    def classes(self, scheme: Scheme) -> Counter[str]:
+        """How many records have each class. A soft label counts by its share."""
+        found = defaultdict[str, float](float)
         for label, record in self.firsts.items():
-            found.update(dict.fromkeys(labels.as_list(record.label, separator), self.counts[label]))
-        return found
+            for name, share in scheme.shares(record).items():
+                found[name] += share * self.counts[label]
+        return Counter({name: round(count) for name, count in found.items()})
 
 
 def _scale(values: np.ndarray) -> list[list[float]]:

@@ -14,10 +14,11 @@ from ringwood.data.messages import BadRecord
 from ringwood.errors import InputError
 from ringwood.hashing import digest
 
+CONLL = (".conll", ".conllu", ".iob", ".iob2", ".bio")
 FORMAT_OF = {
     ".json": "json", ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet",
     ".txt": "text", ".raw": "text", ".tokens": "text", ".md": "text",
-    ".conll": "text", ".iob": "text", ".bio": "text", ".csv": "csv", ".tsv": "tsv", ".tab": "tsv",
+    **dict.fromkeys(CONLL, "text"), ".csv": "csv", ".tsv": "tsv", ".tab": "tsv",
     ".xlsx": "xlsx", ".arrow": "arrow",
 }  # fmt: skip
 PARALLEL = {"tokens": "seq.in", "tags": "seq.out", "label": "label"}
@@ -77,6 +78,10 @@ class Source:
     @property
     def has_megatron_files(self) -> bool:
         return not self.in_memory and any(path.suffix in MEGATRON for path in self.files())
+
+    @property
+    def is_conll(self) -> bool:
+        return not self.in_memory and all(_extension(path) in CONLL for path in self.files())
 
     def files(self) -> list[Path]:
         """Both files of a Megatron pair, whichever way the pair is named."""
@@ -174,8 +179,7 @@ class Source:
         )
 
     def _format(self, path: Path) -> str:
-        suffix = Path(path.stem if path.suffix.lower() in lines.COMPRESSED else path).suffix.lower()
-        if known := self.settings.format or FORMAT_OF.get(suffix):
+        if known := self.settings.format or FORMAT_OF.get(_extension(path)):
             return known
         kinds = dict.fromkeys(FORMAT_OF.values())
         raise InputError(
@@ -188,6 +192,10 @@ class Source:
 
     def setting(self, name: str) -> str:
         return f"{self.key.rpartition('.')[0]}.{name}"
+
+
+def _extension(path: Path) -> str:
+    return Path(path.stem if path.suffix.lower() in lines.COMPRESSED else path).suffix.lower()
 
 
 def _is_content(path: Path) -> bool:

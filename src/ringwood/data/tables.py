@@ -22,7 +22,6 @@ type Rows = Iterator[tuple[int, list[str]]]
 
 DELIMITERS = ",;\t|"
 ROWS_TO_JUDGE_BY = 50
-csv.field_size_limit(LINE)
 
 
 def delimited(path: Path, lines: Lines, settings: DataConfig, *, tabs: bool) -> Rows:
@@ -30,13 +29,12 @@ def delimited(path: Path, lines: Lines, settings: DataConfig, *, tabs: bool) -> 
     has_tabs = tabs and any("\t" in line for line in islice(lines(), ROWS_TO_JUDGE_BY))
     delimiter = settings.delimiter or (declared[1] if declared else "\t" if has_tabs else _delimiter(lines))
     quoted = settings.quoted if settings.quoted is not None else delimiter != "\t" or _is_quoted(lines)
-    reader = _reader(lines(), delimiter, quoted=quoted)
     number = 1
     try:
-        for cells in reader:
+        for last, cells in _rows(lines(), delimiter, quoted=quoted):
             if not (declared and number == 1):
                 yield number, cells
-            number = reader.line_num + 1
+            number = last + 1
     except csv.Error as error:
         raise InputError(
             f"{path}, line {number}: a quote is not closed properly ({error}). Double the quotes inside a "
@@ -100,21 +98,32 @@ def records(path: Path, rows: Rows, settings: DataConfig) -> Iterator[tuple[int,
         )
 
 
-def _reader(lines: Iterator[str], delimiter: str, *, quoted: bool, strict: bool = True) -> Any:
+def _rows(lines: Iterator[str], delimiter: str, *, quoted: bool, strict: bool = True) -> Rows:
+    """Each with the number of its last line."""
     quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    return csv.reader(
+    reader = csv.reader(
         lines, delimiter=delimiter, quoting=quoting, strict=strict, skipinitialspace=delimiter != "\t"
     )
+    while True:
+        # The limit belongs to the whole process, so it is ours only while a row is read.
+        callers_limit = csv.field_size_limit(LINE)
+        try:
+            cells = next(reader, None)
+        finally:
+            csv.field_size_limit(callers_limit)
+        if cells is None:
+            return
+        yield reader.line_num, cells
 
 
 def _delimiter(lines: Lines) -> str:
     """The one that gives the most rows the same number of cells, of at least two."""
 
     def evenness(delimiter: str) -> tuple[int, int]:
-        rows = islice(_reader(lines(), delimiter, quoted=True, strict=False), ROWS_TO_JUDGE_BY)
+        rows = islice(_rows(lines(), delimiter, quoted=True, strict=False), ROWS_TO_JUDGE_BY)
         widths = Counter[int]()
         with suppress(csv.Error):
-            widths.update(len(cells) for cells in rows if len(cells) > 1)
+            widths.update(len(cells) for _, cells in rows if len(cells) > 1)
         return max(((count, width) for width, count in widths.items()), default=(0, 0))
 
     return max(DELIMITERS, key=evenness)
@@ -124,7 +133,7 @@ def _is_quoted(lines: Lines) -> bool:
     """Spreadsheets quote a TSV's cells. In other TSV files a quote is just text, and need not be closed."""
     bare = Counter(line.count("\t") + 1 for line in lines() if line.strip())
     try:
-        quoted = Counter(len(cells) for cells in _reader(lines(), "\t", quoted=True) if _filled(cells))
+        quoted = Counter(len(cells) for _, cells in _rows(lines(), "\t", quoted=True) if _filled(cells))
     except csv.Error:
         return False
     return len(bare) > 1 or quoted == bare

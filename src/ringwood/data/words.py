@@ -1,8 +1,9 @@
 """The small models' vocabulary: the words of the training texts, and optional vectors for them."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -18,15 +19,23 @@ MOST_WORDS = 100_000
 WORDS_FROM_VECTORS = 20_000
 # A word, with any combining marks; or one other character. Chinese and Japanese go character by character.
 WORD = r"[[\w\p{M}]&&[^\p{Han}\p{Hiragana}\p{Katakana}]]+|\S"
+IDENTIFIER = re.compile(r"\d|.@.|://")
 
 
-def word_tokenizer(texts: Iterable[str], vectors: str | None, *, at_spaces: bool) -> PreTrainedTokenizerBase:
+def word_tokenizer(
+    texts: Iterable[str], vectors: str | None, *, at_spaces: bool, min_count: int | None = 1
+) -> PreTrainedTokenizerBase:
+    """`min_count` is None for a run that began when every word was kept."""
     normalizer = normalizers.Sequence([normalizers.NFKC(), normalizers.Lowercase()])
     splitter = pre_tokenizers.Split(Regex(r"\S+" if at_spaces else WORD), "removed", invert=True)
-    counts = Counter(
-        word for text in texts for word, _ in splitter.pre_tokenize_str(normalizer.normalize_str(text))
+    split = (
+        [word for word, _ in splitter.pre_tokenize_str(normalizer.normalize_str(text))] for text in texts
     )
-    words = [*SPECIALS.values(), *(word for word, _ in counts.most_common(MOST_WORDS))]
+    if min_count is None:
+        common = [word for word, _ in Counter(chain.from_iterable(split)).most_common()]
+    else:
+        common = _shareable(Counter(chain.from_iterable(map(set, split))), min_count)
+    words = [*SPECIALS.values(), *common[:MOST_WORDS]]
     if vectors:
         words += [word.lower() for word, _ in islice(_entries(vectors), WORDS_FROM_VECTORS)]
     core = Tokenizer(models.WordLevel({word: id for id, word in enumerate(dict.fromkeys(words))}, "[UNK]"))
@@ -35,6 +44,15 @@ def word_tokenizer(texts: Iterable[str], vectors: str | None, *, at_spaces: bool
         "[CLS] $A", "[CLS] $A [SEP] $B:1", [("[CLS]", 2), ("[SEP]", 3)]
     )
     return PreTrainedTokenizerFast(tokenizer_object=core, **SPECIALS)
+
+
+def _shareable(counts: Counter[str], min_count: int) -> list[str]:
+    """The commonest first. A vocabulary travels with its model, so it holds no identifier of one record, and
+    ties are alphabetical: in the order first seen, rare words would spell out their texts."""
+    kept = (
+        w for w, count in counts.items() if count >= min_count and (count > 1 or not IDENTIFIER.search(w))
+    )
+    return sorted(kept, key=lambda word: (-counts[word], word))
 
 
 def vector_width(path: str) -> int:

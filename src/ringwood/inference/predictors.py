@@ -4,16 +4,18 @@ import codecs
 import sys
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import replace
 from itertools import batched, islice
 from pathlib import Path
 from typing import Any
 
-from ringwood.config.data import as_records
+from ringwood.config.data import DataConfig, as_records
 from ringwood.config.schema import Config
-from ringwood.data import shapes
-from ringwood.data.columns import text_of, with_usual_names
+from ringwood.console import say
+from ringwood.data import conll, shapes
+from ringwood.data.annotations import flattened
+from ringwood.data.columns import text_of, with_second_text, with_usual_names
 from ringwood.data.files import Record, Source, placed
 from ringwood.data.labelled import FASTTEXT_LABEL
 from ringwood.data.names import plain
@@ -25,13 +27,15 @@ from ringwood.models import building, labelling
 from ringwood.models.loading import ModelSource, quiet_transformers
 from ringwood.models.runner import Runner
 from ringwood.parallel.mesh import Mesh
-from ringwood.portable import Text
+from ringwood.portable import Array, Encoded, Text
 
 RECORDS_AT_ONCE = 1024
 INPUTS = ("text", "text_pair", "tokens", "dense")
 
 
 class Predictor(ABC):
+    records_at_once = RECORDS_AT_ONCE
+
     def __init__(self, config: Config) -> None:
         self.config = config
         self.runner = Runner(config, Mesh(), learning=False)
@@ -53,8 +57,8 @@ class Predictor(ABC):
         """
         if isinstance(records, str | dict):
             raise InputError("`predict` takes a list of records. Put this one in a list.")
-        records = as_records(records)
-        return list(self.stream(Record.of(f"record {n}", value) for n, value in enumerate(records, 1)))
+        values = as_records(records if isinstance(records, Sized) else list(records))
+        return list(self.stream(Record.of(f"record {n}", value) for n, value in enumerate(values, 1)))
 
     def predict_file(self, path: str | None) -> Iterator[dict[str, Any]]:
         """Without a path, stdin: JSON Lines or lines of text, unless `data.format` says."""
@@ -69,11 +73,14 @@ class Predictor(ABC):
                     update={"format": settings.format or ("json" if is_json else "text")}
                 )
                 Path(path := f"{scratch}/stdin").write_bytes(data)
-            records = Source("data.predict", [path], settings, keeps_blank_lines=True).records()
+            records = self.read(Source("data.predict", [path], settings, keeps_blank_lines=True))
             yield from self.stream(replace(r, place=r.place.removeprefix(f"{scratch}/")) for r in records)
 
+    def read(self, source: Source) -> Iterator[Record]:
+        return source.records()
+
     def stream(self, records: Iterator[Record]) -> Iterator[dict[str, Any]]:
-        for batch in batched(records, RECORDS_AT_ONCE, strict=False):
+        for batch in batched(records, self.records_at_once, strict=False):
             for record, added in zip(batch, self.answer(batch), strict=True):
                 own = (
                     record.value
@@ -93,39 +100,62 @@ class LabelPredictor(Predictor):
     def load(self) -> None:
         own = labelling.saved_labelling(self.source)
         self.labelling = own = replace(own, max_length=self.config.data.max_length or own.max_length)
-        self.encode = labelling.encoder(self.source, own.max_length, own.task)
+        self.encode = labelling.encoder(self.source, own)
         network = labelling.load(self.source, own, self.runner.frozen_dtype, learning=False)
         self.network = self.runner.place("model", network, trained=False)
+        self.records_at_once = min(RECORDS_AT_ONCE, labelling.texts_at_once(own))
+        self.unread: set[str] = set()
+
+    def read(self, source: Source) -> Iterator[Record]:
+        if not (self.labelling.task == "tag" and source.is_conll):
+            yield from source.records()
+            return
+        for record in source.records(paragraphs=True):
+            with placed(record):
+                sentence = conll.columns(record.value, source.settings)
+            if sentence:
+                yield Record(record.place, sentence)
 
     def answer(self, records: Sequence[Record]) -> list[dict[str, Any]]:
-        texts = list(map(self._text, records))
-        own, encoded = self.labelling, self.encode(texts)
+        return self.labelling.predict(self.encode, list(map(self._text, records)), self._scores)
+
+    def _scores(self, texts: list[Text], encoded: list[Encoded]) -> list[Array]:
         branches = [
             labelling.branch(self.network, self.labelling, *pair) for pair in zip(texts, encoded, strict=True)
         ]
-        scores = (
-            values[:, : len(own.tags) + len(own.labels)].numpy()
-            for values in self.runner.infer(self.network, branches)
-        )
-        return list(map(self.labelling.decode, texts, encoded, scores, strict=True))
+        return [values.numpy() for values in self.runner.infer(self.network, branches)]
 
     def _text(self, record: Record) -> Text:
+        own = self.labelling
         with placed(record):
-            value, settings = record.value, self.config.data
+            value = flattened(record.value, self.config.data, tagging=own.task == "tag").value
             if isinstance(value, str):
                 value = {"text": FASTTEXT_LABEL.sub("", value)}
-            trained_with = self.source.about.get("data", {}).get("columns", {})
-            inputs = {
-                role: name for role, name in trained_with.items() if role in INPUTS and _has(value, name)
-            }
-            settings = (
-                settings.model_copy(update={"columns": inputs | settings.columns}) if inputs else settings
-            )
-            text = text_of(with_usual_names(value, settings, tagging=self.labelling.task == "tag"))
-        labelling.require_inputs(
-            text, record.place, self.labelling.takes_pairs, len(self.labelling.dense_scale)
-        )
+            fields = with_usual_names(value, self._settings(value), tagging=own.task == "tag")
+            text = text_of(fields)
+        labelling.require_inputs(text, record.place, own.takes_pairs, len(own.dense_scale))
+        if own.takes_pairs is None and text.pair is None:
+            self._tell_of_other_texts(fields, record.place)
         return text
+
+    def _settings(self, value: Any) -> DataConfig:
+        """With the columns that the model was trained on, where the record has them."""
+        settings, trained_with = self.config.data, self.source.about.get("data", {}).get("columns", {})
+        inputs = {role: name for role, name in trained_with.items() if role in INPUTS and _has(value, name)}
+        if inputs:
+            settings = settings.model_copy(update={"columns": inputs | settings.columns})
+        return with_second_text(settings, value, self.labelling)
+
+    def _tell_of_other_texts(self, fields: Fields, place: str) -> None:
+        """Nothing says whether this model takes pairs, so a second text may have been meant for it."""
+        for name, value in fields.record.items():
+            is_text = isinstance(value, str) and " " in value.strip()
+            if is_text and name != fields.names.get("text") and name not in self.unread:
+                self.unread.add(name)
+                say(
+                    f"{place}: the model reads `{fields.name('text')}`, and not `{name}`. If they are a "
+                    f"pair, add data.columns.text_pair={name}."
+                )
 
 
 class RewardPredictor(Predictor):

@@ -27,6 +27,8 @@ class SmallConfig(PreTrainedConfig):
     dropout: float = 0.4
     word_dropout: float = 0.1
     """How often a word is shown as unknown in training, so that the model learns what to do with one."""
+    min_count: int = 1
+    """In how many training texts a word must be, to join the vocabulary."""
     split_at_spaces: bool = False
     """Otherwise punctuation is split off too."""
 

@@ -1,24 +1,23 @@
 """Classification: one label, several, or a number, for a text or a pair of texts."""
 
 from collections import Counter
-from collections.abc import Sequence
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, override
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any, override
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from ringwood import measures
 from ringwood.data import labels
 from ringwood.data.examples import Examples
 from ringwood.data.labelled import Classes, Labelled, LabelledReader, SeveralClasses, Stored
 from ringwood.errors import InputError, did_you_mean
 from ringwood.models.labelling import branch
 from ringwood.objectives import losses
-from ringwood.objectives.base import Item, Term
-from ringwood.objectives.labelling import LabellingObjective
-
-if TYPE_CHECKING:
-    from ringwood.measures import Measures
+from ringwood.objectives.base import Item, Sums
+from ringwood.objectives.labelling import Answers, LabellingObjective
 
 
 class Classify(LabellingObjective):
@@ -38,68 +37,100 @@ class Classify(LabellingObjective):
         return None if self.config.classify.kind == "regression" else super().strata(examples)
 
     @override
+    def text_settings(self) -> dict[str, Any]:
+        return {"takes_pairs": None if self.config.defaults > 1 else False}
+
+    @cached_property
+    def scheme(self) -> labels.Scheme:
+        settings, records = self.config.classify, list(self.census.firsts.values())
+        size = labels.vector_size(records, settings.separator)
+        if self.runner.learning:
+            positions = (settings.names or list(map(str, range(size)))) if size else []
+            kind = labels.kind_of_labels(records, settings, positions)
+        else:
+            positions, kind = (
+                self.reading.labels if size == len(self.reading.labels) else [],
+                self.reading.kind,
+            )
+        named = [] if positions else records
+        found = {name for record in named for name in labels.as_list(record.label, settings.separator)}
+        renamed = {} if kind == "regression" else self.model_names(found, settings.names, self.reading.labels)
+        return labels.Scheme(kind, settings.separator, positions, renamed)
+
+    @override
     def survey(self) -> dict[str, Any]:
-        records = list(self.census.firsts.values())
         if self.census.is_regression:
             return {"kind": "regression", "labels": ["score"], "target_scale": self.census.target_scale}
-        kind = labels.kind_of_labels(records, self.config.classify)
-        for record in records:
-            labels.truth(record, kind, self.config.classify.separator)  # It refuses a label of another kind.
-        names = labels.in_order(self.label_counts(), self.source.labels)
+        for record in self.census.firsts.values():
+            self.scheme.truth(record)  # It refuses a label of another kind.
+        found, given = self.label_counts(), self.config.classify.names
+        labels.require_named(found, given, "classify.names")
+        self._refuse_minus_one(found)
+        names = given or list(self.scheme.positions) or labels.in_order(found, self.source.labels)
         if len(names) < 2:
             raise InputError(
                 f"`data.train` has {len(names)} different labels, and a classifier needs two or more."
             )
-        return {"kind": kind, "labels": names}
+        return {"kind": self.scheme.kind, "labels": names}
 
     @override
     def label_counts(self) -> Counter[str]:
-        return self.census.classes(self.config.classify.separator)
+        return self.census.classes(self.scheme)
 
     @override
     def truth(self, record: Labelled) -> dict[str, Any]:
-        truth = labels.truth(record, self.labelling.kind, self.config.classify.separator)
+        truth = self.scheme.truth(record)
         if isinstance(truth, list):  # In the order of a prediction.
             truth.sort(key=lambda name: self._columns.get(name, -1))
         return {"prediction": truth}
 
     @override
-    def term(self, batch: Sequence[Stored]) -> Term:
-        own = self.labelling
-        targets = torch.zeros(len(batch), len(own.labels), dtype=self.runner.hardware.weight_dtype)
-        for row, each in enumerate(batch):
-            if isinstance(truth := self.truth(each.record)["prediction"], float):
-                targets[row] = (truth - own.target_scale[0]) / own.target_scale[1]
-            else:
-                targets[
-                    row, [self._columns[n] for n in labels.as_list(truth, None) if n in self._columns]
-                ] = 1
-        weights = targets.new_tensor([each.record.weight(0) for each in batch])
-        items = [
-            Item(
-                [branch(self.model, own, each.record.text, each.encoded)],
-                {"targets": target, "weights": weight},
-            )
-            for each, target, weight in zip(batch, targets.split(1), weights.split(1), strict=True)
-        ]
-        loss: Any = {
-            "single": partial(
-                losses.one_class, class_weights=self._class_weights, smoothing=self.config.classify.smoothing
-            ),
-            "multi": partial(losses.several_classes, class_weights=self._class_weights),
-            "regression": losses.squared_error,
-        }[own.kind]
-        return Term("classify", self.model, items, loss, len(items))
+    def items(self, batch: Sequence[Stored]) -> Iterator[list[Item]]:
+        dtype = self.runner.hardware.weight_dtype
+        for each in batch:
+            inputs = {
+                "targets": self._targets(each.record)[None],
+                "weights": np.array([each.record.weight(0)]),
+            }
+            aimed = branch(self.model, self.labelling, each.record.text, each.windows[0])
+            yield [Item([aimed], {name: torch.from_numpy(own).to(dtype) for name, own in inputs.items()})]
 
     @override
-    def measure(self, truths: list[dict[str, Any]], predictions: list[dict[str, Any]]) -> Measures:
-        from ringwood import measures  # scikit-learn is slow to import.
+    def loss(self, values: Tensor, **inputs: Tensor) -> Sums:
+        if self.labelling.kind == "regression":
+            return losses.squared_error(values, **inputs)
+        if self.labelling.kind == "multi":
+            return losses.several_classes(values, **inputs, class_weights=self._class_weights)
+        smoothing = self.config.classify.smoothing
+        return losses.one_class(values, **inputs, class_weights=self._class_weights, smoothing=smoothing)
 
+    @override
+    def measure(self, truths: Answers, predictions: Answers, scores: measures.Scores) -> measures.Measures:
         true, found = ([each["prediction"] for each in side] for side in (truths, predictions))
         if self.labelling.kind == "regression":
             return measures.regression(true, found)
         measure = measures.multi_label if self.labelling.kind == "multi" else measures.single_label
-        return measure(true, found, [each["scores"] for each in predictions])
+        return measure(true, found, scores)
+
+    def _targets(self, record: Labelled) -> np.ndarray:
+        own = self.labelling
+        if own.kind == "regression":
+            return np.array([(self.scheme.truth(record) - own.target_scale[0]) / own.target_scale[1]])
+        targets, shares = np.zeros(len(own.labels)), self.scheme.shares(record)
+        total = sum(shares.values()) if own.kind == "single" else 1  # Shares may have been rounded.
+        for name in shares:
+            if name in self._columns:
+                targets[self._columns[name]] = shares[name] / total
+        return targets
+
+    def _refuse_minus_one(self, found: Counter[str]) -> None:
+        """-1, 0 and 1 may be a scale. With 2 as well, and no -2, they are more likely GLUE's numbers."""
+        is_doubtful = found.keys() >= {"-1", "0", "1", "2"} and "-2" not in found
+        if is_doubtful and self.config.classify.kind == "auto" and self.config.defaults > 1:
+            raise InputError(
+                f"`data.train`: {found['-1']:,} records have the label -1, which often means that they have "
+                "none. If so, remove them. If it is a class, set `classify.kind`."
+            )
 
     @cached_property
     def _columns(self) -> dict[str, int]:

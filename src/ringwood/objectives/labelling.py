@@ -4,34 +4,43 @@ import math
 import sys
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, override
+from itertools import batched
+from typing import Any, override
 
+import numpy as np
 import torch
 from transformers import PreTrainedTokenizerBase
 
+from ringwood.config.data import DataConfig
 from ringwood.config.defaults import SMALL
+from ringwood.console import say
 from ringwood.data import store, words
 from ringwood.data.census import Census
-from ringwood.data.dataset import sources
+from ringwood.data.columns import with_second_text
+from ringwood.data.dataset import Dataset, sources
 from ringwood.data.examples import Example, Examples
 from ringwood.data.files import Source
 from ringwood.data.labelled import Labelled, LabelledReader, Stored, records_of
 from ringwood.errors import InputError
+from ringwood.measures import Measures, Scores
+from ringwood.models import heads
 from ringwood.models import labelling as labelled_models
 from ringwood.models.labellers import Labeller
 from ringwood.models.loading import ModelSource
-from ringwood.objectives.base import Objective, Plan, Term, joined_inputs
+from ringwood.models.runner import Runner
+from ringwood.objectives.base import Item, Objective, Plan, Sums, Term, joined_inputs
 from ringwood.portable import Labelling, Text
 
-if TYPE_CHECKING:
-    from ringwood.measures import Measures
+type Answers = list[dict[str, Any]]
 
 # Small data sets get more epochs by default, to reach this many steps.
 FEWEST_STEPS, MOST_EPOCHS = 300, 30
 LABELS_SHOWN = 8
+# Ranking a class needs its score for every text. An evaluation keeps this many scores, or this many classes'.
+SCORES_KEPT, FEWEST_RANKED = 2**23, 100
 
 
 class LabellingObjective(Objective):
@@ -39,9 +48,21 @@ class LabellingObjective(Objective):
     head_pace = 20
     model: Labeller
 
+    def __init__(self, runner: Runner) -> None:
+        super().__init__(runner)
+        if self.config.model.architecture in SMALL and self.config.defaults > 1:
+            # Only now, with the data read under an empty vocabulary, is it known which texts are held out.
+            vocabulary = self._word_tokenizer(records_of(self.data.train))
+            self.source = replace(self.source, own_tokenizer=vocabulary)
+            self.data = Dataset.load("data", self.config.data, self.read, self.config, self.strata)
+
     @property
     @abstractmethod
     def reader(self) -> type[LabelledReader]: ...
+
+    @abstractmethod
+    def text_settings(self) -> dict[str, Any]:
+        """What the config says of the labelling."""
 
     @abstractmethod
     def survey(self) -> dict[str, Any]:
@@ -52,14 +73,18 @@ class LabellingObjective(Objective):
         """How often the training records show each class and tag."""
 
     @abstractmethod
-    def term(self, batch: Sequence[Stored]) -> Term: ...
+    def items(self, batch: Sequence[Stored]) -> Iterator[list[Item]]:
+        """For each text, one for each of its windows."""
+
+    @abstractmethod
+    def loss(self, values: torch.Tensor, **inputs: torch.Tensor) -> Sums: ...
 
     @abstractmethod
     def truth(self, record: Labelled) -> dict[str, Any]:
         """What a perfect prediction would be."""
 
     @abstractmethod
-    def measure(self, truths: list[dict[str, Any]], predictions: list[dict[str, Any]]) -> Measures: ...
+    def measure(self, truths: Answers, predictions: Answers, scores: Scores) -> Measures: ...
 
     @override
     def model_source(self) -> ModelSource:
@@ -71,18 +96,37 @@ class LabellingObjective(Objective):
 
     @override
     def own_tokenizer(self) -> PreTrainedTokenizerBase | None:
-        settings = self.config.model
-        if settings.architecture not in SMALL:
+        if self.config.model.architecture not in SMALL:
             return super().own_tokenizer()
-        records = store.parsed(sources("data", self.config.data)["train"], self.reader)
-        texts = (text for record in records for text in (record.text.text, record.text.pair or ""))
-        at_spaces = settings.settings.get("split_at_spaces", self.config.task == "tag")
-        return words.word_tokenizer(texts, settings.vectors, at_spaces=at_spaces)
+        if self.config.defaults > 1:
+            return self._word_tokenizer([])
+        parsed = store.parsed(sources("data", self.config.data)["train"], self.reader)
+        return self._word_tokenizer(each.record for each in parsed if each.record)
+
+    @override
+    def length_limit(self, block: str, settings: DataConfig, default: int) -> int:
+        own = labelled_models.default_length(self.source) if self.config.defaults > 1 else default
+        return super().length_limit(block, settings, own)
+
+    @cached_property
+    def reading(self) -> Labelling:
+        """What is known of the labelling before the data are read."""
+        if not self.runner.learning:
+            return replace(labelled_models.saved_labelling(self.source), max_length=self.max_length)
+        return Labelling(
+            self.config.task,
+            self.max_length,
+            empty=labelled_models.empty_token(self.source),
+            **self.text_settings(),
+        )
 
     @override
     def read(self, source: Source) -> Examples:
-        encoder = labelled_models.encoder(self.source, self.max_length, self.config.task)
-        return store.load(source, self.reader(source.settings, self.max_length, encoder), self.runner.mesh)
+        if self.reading.takes_pairs is not False and (first := next(source.records(), None)):
+            source = replace(source, settings=with_second_text(source.settings, first.content, self.reading))
+        encoder = labelled_models.encoder(self.source, self.reading)
+        reader = self.reader(source.settings, self.max_length * self.reading.windows, encoder)
+        return store.load(source, reader, self.runner.mesh)
 
     @override
     def strata(self, examples: Examples) -> list[str] | None:
@@ -106,13 +150,11 @@ class LabellingObjective(Objective):
     @cached_property
     def labelling(self) -> Labelling:
         if not self.runner.learning:
-            return replace(labelled_models.saved_labelling(self.source), max_length=self.max_length)
-        return Labelling(
-            self.config.task,
-            self.max_length,
+            return self.reading
+        return replace(
+            self.reading,
             takes_pairs=self.first_text.pair is not None,
             dense_scale=self.census.dense_scale,
-            empty=labelled_models.empty_token(self.source),
             **self.survey(),
         )
 
@@ -123,6 +165,8 @@ class LabellingObjective(Objective):
         network = labelled_models.load(
             self.source, self.labelling, dtype, learning=self.runner.learning, crf=crf
         )
+        follows = self.runner.learning and self.config.defaults > 1
+        self.head_findings = heads.follow_labels(network, self.source, self.labelling) if follows else []
         if path := self.config.model.vectors:
             table = network.model.get_input_embeddings().weight.data
             if table.shape[1] != words.vector_width(path):
@@ -140,28 +184,48 @@ class LabellingObjective(Objective):
 
     @override
     def prepare(self, step: int, examples: Sequence[Example]) -> Plan:
-        return Plan([[self.term(list(map(Stored.of, examples)))]])
+        items = [item for own in self.items(list(map(Stored.of, examples))) for item in own]
+        return Plan([[Term(self.config.task, self.model, items, self.loss, len(examples))]])
 
     @override
     def assess(self, examples: Sequence[Example], part: str) -> Plan:
-        batch = list(map(Stored.of, examples))
-        term, labelling = self.term(batch), self.current_labelling()
-        values = self.runner.infer(self.model, [item.branches[0] for item in term.items])
-        inputs = joined_inputs(term.items, torch.device("cpu"))
-        loss = float(term.loss(torch.cat(values), **inputs)["loss"]) / term.count
-        if not math.isfinite(loss):
-            return Plan([], {"loss": loss})
-        found = [
-            labelling.decode(
-                each.record.text, each.encoded, own[:, : len(labelling.tags) + len(labelling.labels)].numpy()
-            )
-            for each, own in zip(batch, values, strict=True)
-        ]
+        batch, labelling = list(map(Stored.of, examples)), self.current_labelling()
         truths = [self.truth(each.record) for each in batch]
-        measures = self.measure(truths, found)
-        unseen = sum(bool(self._unseen(each.record)) for each in batch)
+        ranked = _ranked_classes(labelling, truths)
+        found: Answers = []
+        loss, scores = 0.0, np.zeros((len(ranked), len(batch)))
+        texts = zip(batch, self.items(batch), strict=True)
+        for some in batched(texts, labelled_models.texts_at_once(labelling), strict=False):
+            items = [item for _, own in some for item in own]
+            values = self.runner.infer(self.model, [item.branches[0] for item in items])
+            inputs = joined_inputs(items, torch.device("cpu"))
+            loss += float(self.loss(torch.cat(values), **inputs)["loss"]) / len(batch)
+            if not math.isfinite(loss):
+                return Plan([], {"loss": loss})
+            rows = (own.numpy() for own in values)
+            for each, _ in some:
+                answer = labelling.decode(each.record.text, each.windows, [next(rows) for _ in each.windows])
+                shares = answer.pop("scores", np.ones(1))
+                scores[:, len(found)] = shares[ranked]
+                found.append(answer | {"confidence": float(shares.max())})
+        by_class = {labelling.labels[index]: own for index, own in zip(ranked, scores, strict=True)}
+        measures = self.measure(truths, found, by_class)
+        unseen = sum(bool(self._unseen(truth)) for truth in truths)
         figures = {"loss": loss} | measures.figures | ({"unseen_labels": unseen} if unseen else {})
         return Plan([], figures, tables=measures.tables | {"errors": _errors(batch, truths, found)})
+
+    def model_names(self, found: Iterable[str], given: Sequence[str], known: Sequence[str]) -> dict[str, str]:
+        """The data's names for classes or tags -> the model's, where they differ."""
+        if given:
+            return {str(number): name for number, name in enumerate(given)}
+        if self.runner.learning or self.source.about:
+            return {}
+        rows = heads.matching(sorted(found), known)
+        renamed = {name: known[row] for name, row in rows.items() if name != known[row]}
+        if renamed:
+            pairs = [f"{name} as {own}" for name, own in renamed.items()]
+            say(f"The data's labels are read as the model's: {heads.some(pairs)}.")
+        return renamed
 
     def current_labelling(self) -> Labelling:
         return self.labelling
@@ -191,16 +255,24 @@ class LabellingObjective(Objective):
         if self.unseen:
             names = ", ".join(f"{name} {count:,}" for name, count in self.unseen.most_common(LABELS_SHOWN))
             lines.append(f"held-out labels that training never shows, and that count as errors: {names}")
-        return lines
+        return lines + self.head_findings
 
-    def _unseen(self, record: Labelled) -> list[str]:
-        """The record's classes and tags that training never shows."""
-        return [
-            name
-            for value in self.truth(record).values()
-            for name in (value if isinstance(value, list) else [value])
-            if isinstance(name, str) and name not in self._known
-        ]
+    def _word_tokenizer(self, records: Iterable[Labelled]) -> PreTrainedTokenizerBase:
+        model, is_tagger = self.config.model, self.config.task == "tag"
+        texts = (
+            text
+            for record in records
+            for text in (" ".join(record.text.words or [record.text.text]), record.text.pair or "")
+        )
+        at_spaces = model.settings.get("split_at_spaces", is_tagger)
+        min_count = model.settings.get("min_count", 1 if self.config.defaults > 1 else None)
+        if not isinstance(min_count, int | None):
+            raise InputError(f"`model.settings.min_count` must be a whole number, not {min_count!r}.")
+        return words.word_tokenizer(texts, model.vectors, at_spaces=at_spaces, min_count=min_count)
+
+    def _unseen(self, truth: dict[str, Any]) -> list[str]:
+        """Its classes and tags that training never shows."""
+        return [name for name in _names(truth) if name not in self._known]
 
     @cached_property
     def _known(self) -> set[str]:
@@ -214,12 +286,23 @@ class LabellingObjective(Objective):
                 labelled_models.require_inputs(
                     record.text, record.place, own.takes_pairs, len(own.dense_scale)
                 )
-                yield from self._unseen(record)
+                yield from self._unseen(self.truth(record))
 
 
-def _errors(
-    batch: Sequence[Stored], truths: list[dict[str, Any]], predictions: list[dict[str, Any]]
-) -> list[dict[str, Any]]:
+def _names(truth: dict[str, Any]) -> list[str]:
+    lists = (value if isinstance(value, list) else [value] for value in truth.values())
+    return [name for own in lists for name in own if isinstance(name, str)]
+
+
+def _ranked_classes(labelling: Labelling, truths: Answers) -> np.ndarray:
+    """The indices of the classes that the texts have or, of too many, an even sample."""
+    present = {name for truth in truths for name in _names(truth)}
+    indices = np.flatnonzero([name in present for name in labelling.labels])
+    most = max(SCORES_KEPT // len(truths), FEWEST_RANKED)
+    return indices[:: max(math.ceil(len(indices) / most), 1)]
+
+
+def _errors(batch: Sequence[Stored], truths: Answers, predictions: Answers) -> Answers:
     """The wrong predictions, worst first: the most confident, or the farthest off."""
     errors = []
     for each, truth, found in zip(batch, truths, predictions, strict=True):
@@ -227,7 +310,7 @@ def _errors(
         if isinstance(wanted := truth["prediction"], float):
             severity = abs(wanted - given["prediction"])
         else:
-            severity = max(found.get("scores", {}).values(), default=1.0)
+            severity = found["confidence"]
         if given != truth:
             text = {"text": each.record.text.text} | (
                 {"text_pair": pair} if (pair := each.record.text.pair) else {}

@@ -1,27 +1,29 @@
 """Tagging: a tag for each word and, where records have a label too, an intent for the whole text."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 from statistics import fmean
-from typing import TYPE_CHECKING, Any, override
+from typing import Any, override
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from ringwood import measures
 from ringwood.data import labels
 from ringwood.data.labelled import Labelled, Stored, Tags
 from ringwood.errors import InputError
-from ringwood.models.labelling import branch
+from ringwood.models.labelling import branch, default_windows
 from ringwood.objectives import losses
-from ringwood.objectives.base import Item, Term
-from ringwood.objectives.labelling import LabellingObjective
+from ringwood.objectives.base import Item, Sums
+from ringwood.objectives.labelling import Answers, LabellingObjective
 from ringwood.parallel.layout import whole
 from ringwood.portable import Labelling
 
-if TYPE_CHECKING:
-    from ringwood.measures import Measures
+INTENTS = labels.Scheme("single")
 
 
 class Tag(LabellingObjective):
@@ -30,7 +32,18 @@ class Tag(LabellingObjective):
     @property
     @override
     def selects_by(self) -> str:
-        return "frame_accuracy" if self.labelling.labels else "slot_f1"
+        return (
+            "frame_accuracy" if self.labelling.labels else "tag_accuracy" if self._is_numbered else "slot_f1"
+        )
+
+    @override
+    def text_settings(self) -> dict[str, Any]:
+        config, is_current = self.config, self.config.defaults > 1
+        windows = default_windows(self.max_length) if is_current and not config.data.max_length else 1
+        # A model that is trained further goes on splitting as it did.
+        was_splitting = self.source.about.get("splits_punctuation", self.source.about.get("task") != "tag")
+        splits = is_current and was_splitting and not config.model.settings.get("split_at_spaces")
+        return {"splits_punctuation": splits, "windows": config.tag.windows or windows}
 
     @override
     def survey(self) -> dict[str, Any]:
@@ -38,41 +51,45 @@ class Tag(LabellingObjective):
             raise InputError(
                 "`data.train`: dense features and pairs of texts are for `classify`, not for `tag`."
             )
-        tags = labels.in_order(self.census.tags, self.source.labels)
+        labels.require_named(self._tag_counts(), self.config.tag.names, "tag.names")
+        tags = self.config.tag.names or labels.in_order(self.census.tags, self.source.labels)
         if len(tags) < 2:
             raise InputError(f"`data.train` has {len(tags)} different tags, and a tagger needs two or more.")
         if intents := self._intents():
             for record in self.census.firsts.values():
-                labels.truth(record, "single", None)  # It refuses a record that has no intent.
+                INTENTS.truth(record)  # It refuses a record that has no intent.
         return {"tags": tags, "labels": labels.in_order(intents, [])}
 
     @override
     def label_counts(self) -> Counter[str]:
-        return self.census.tags + self._intents()
+        return self._tag_counts() + self._intents()
 
     @override
     def truth(self, record: Labelled) -> dict[str, Any]:
-        intent = {"intent": labels.truth(record, "single", None)} if self.labelling.labels else {}
-        return {"prediction": record.tags} | intent
+        intent = {"intent": INTENTS.truth(record)} if self.labelling.labels else {}
+        return {"prediction": [self._renamed.get(tag, tag) for tag in record.tags or ()]} | intent
 
     @override
-    def term(self, batch: Sequence[Stored]) -> Term:
-        """The mean over texts of the intent's loss, plus the mean over words of the tags'."""
-        words = max(sum(len(each.encoded.starts) for each in batch), 1)
-        return Term(
-            "tag",
-            self.model,
-            [self._item(each, len(batch) / words) for each in batch],
-            losses.weighted_likelihood,
-            len(batch),
-        )
+    def items(self, batch: Sequence[Stored]) -> Iterator[list[Item]]:
+        """The loss is the mean over texts of the intent's, plus the mean over words of the tags'."""
+        words = max(sum(len(window.starts) for each in batch for window in each.windows), 1)
+        return (list(self._items(each, len(batch) / words)) for each in batch)
 
     @override
-    def measure(self, truths: list[dict[str, Any]], predictions: list[dict[str, Any]]) -> Measures:
-        from ringwood import measures  # scikit-learn is slow to import.
+    def loss(self, values: Tensor, **inputs: Tensor) -> Sums:
+        return losses.weighted_likelihood(values, **inputs)
 
-        true, found = ([each["prediction"] for each in side] for side in (truths, predictions))
+    @override
+    def measure(self, truths: Answers, predictions: Answers, scores: measures.Scores) -> measures.Measures:
+        true = [each["prediction"] for each in truths]
+        # A word past the last window has no tag, which is an error.
+        found = [
+            each["prediction"] + [None] * (len(tags) - len(each["prediction"]))
+            for each, tags in zip(predictions, true, strict=True)
+        ]
         slots = measures.tagging(true, found)
+        if self._is_numbered:
+            slots = replace(slots, figures={"tag_accuracy": slots.figures["tag_accuracy"]})
         frames = fmean(
             truth.get("intent") == each.get("intent") and [*measures.slots(a)] == [*measures.slots(b)]
             for truth, each, a, b in zip(truths, predictions, true, found, strict=True)
@@ -80,10 +97,17 @@ class Tag(LabellingObjective):
         intents = measures.Measures({})
         if self.labelling.labels:
             true, found = ([each["intent"] for each in side] for side in (truths, predictions))
-            intents = measures.single_label(true, found, [each["scores"] for each in predictions])
+            intents = measures.single_label(true, found, scores)
         return measures.Measures(
             intents.figures | slots.figures | {"frame_accuracy": frames}, intents.tables | slots.tables
         )
+
+    @override
+    def findings(self) -> list[str]:
+        line = (
+            "the tags are numbers, which do not say where slots start and end. For slot F1, set `tag.names`"
+        )
+        return super().findings() + ([line] if self._is_numbered else [])
 
     @override
     def current_labelling(self) -> Labelling:
@@ -94,22 +118,38 @@ class Tag(LabellingObjective):
         )
 
     def _intents(self) -> Counter[str]:
-        return self.census.classes() if self.config.tag.intent else Counter()
+        return self.census.classes(INTENTS) if self.config.tag.intent else Counter()
 
-    def _item(self, each: Stored, texts_per_word: float) -> Item:
-        settings, record, words = self.config.tag, each.record, len(each.encoded.starts)
+    def _tag_counts(self) -> Counter[str]:
+        counts = Counter[str]()
+        for tag, count in self.census.tags.items():
+            counts[self._renamed.get(tag, tag)] += count
+        return counts
+
+    def _items(self, each: Stored, texts_per_word: float) -> Iterator[Item]:
+        settings, record, truth = self.config.tag, each.record, self.truth(each.record)
         intents, tags = self._columns
+        intent_weight = record.weight(0, settings.intent_weight)
+        tag_weight = record.weight(1, settings.tag_weight) * texts_per_word
         # A label that training never showed has no column, so it has no loss either.
-        ids = np.array(
-            [intents.get(str(record.label), -1), *(tags.get(tag, -1) for tag in (record.tags or [])[:words])]
+        intent, columns = (
+            intents.get(truth.get("intent", ""), -1),
+            (tags.get(t, -1) for t in truth["prediction"]),
         )
-        intent_weight, tag_weight = (
-            record.weight(0, settings.intent_weight),
-            record.weight(1, settings.tag_weight),
-        )
-        weights = np.array([intent_weight, *[tag_weight * texts_per_word] * words]) * (ids >= 0)
-        aimed = replace(branch(self.model, self.labelling, record.text, each.encoded), labels=ids.clip(0))
-        return Item([aimed], {"weights": torch.tensor(weights, dtype=self.runner.hardware.weight_dtype)})
+        for window in each.windows:
+            ids = np.array([intent, *islice(columns, len(window.starts))])
+            weights = np.array([intent_weight, *[tag_weight] * len(window.starts)]) * (ids >= 0)
+            aimed = replace(branch(self.model, self.labelling, record.text, window), labels=ids.clip(0))
+            yield Item([aimed], {"weights": torch.tensor(weights, dtype=self.runner.hardware.weight_dtype)})
+            intent = -1  # It is read in the first window.
+
+    @cached_property
+    def _renamed(self) -> dict[str, str]:
+        return self.model_names(self.census.tags, self.config.tag.names, self.reading.tags)
+
+    @cached_property
+    def _is_numbered(self) -> bool:
+        return self.config.defaults > 1 and all(tag.isdecimal() for tag in self.labelling.tags)
 
     @cached_property
     def _columns(self) -> list[dict[str, int]]:

@@ -1,6 +1,7 @@
 """A run's folder -> its report."""
 
 import json
+from collections import Counter
 from importlib.resources import files
 from typing import Any
 
@@ -91,10 +92,18 @@ def _curves(lines: list[dict[str, Any]]) -> dict[str, str]:
 
 def _most_confused(confusion: dict[str, Any]) -> dict[str, Any]:
     """The matrix or, of a large one, the labels with the most errors."""
-    labels, counts = confusion["labels"], confusion["counts"]
-    errors = [sum(counts[i]) + sum(row[i] for row in counts) - 2 * counts[i][i] for i in range(len(labels))]
+    labels = confusion["labels"]
+    cells = confusion.get("cells") or [
+        (i, j, count) for i, row in enumerate(confusion["counts"]) for j, count in enumerate(row)
+    ]
+    counts, sizes, errors = Counter[tuple[int, int]](), Counter[int](), Counter[int]()
+    for true, found, count in cells:
+        counts[true, found] = count
+        sizes[true] += count
+        if true != found:
+            errors.update({true: count, found: count})
     kept = sorted(sorted(range(len(labels)), key=lambda i: -errors[i])[:MATRIX_LABELS])
-    rows = [(labels[i], [(counts[i][j], counts[i][j] / max(sum(counts[i]), 1)) for j in kept]) for i in kept]
+    rows = [(labels[i], [(counts[i, j], counts[i, j] / max(sizes[i], 1)) for j in kept]) for i in kept]
     return {"rows": rows, "total": len(labels)}
 
 
