@@ -8,6 +8,7 @@ import tiny
 
 import ringwood
 from ringwood import InputError
+from ringwood.data.chat_template import ChatTemplate
 from ringwood.data.rendering import Renderer
 
 TURN = "<|im_start|>{{ m.role }}\n%s"
@@ -259,3 +260,25 @@ def test_little_of_a_huge_record_is_tokenized(config, monkeypatch, task):
     assert sum(sizes) < 500_000
     assert huge[0].tokens[0].tolist() == load(100)[0].tokens[0].tolist()
     assert "lost tokens are not counted" in huge.notes[0]
+
+
+def test_few_turns_of_an_endless_chat_are_rendered(config, monkeypatch):
+    def turn(template, chat, index, real=ChatTemplate.turn):
+        rendered.append(index)
+        return real(template, chat, index)
+
+    def load(turns):
+        return tiny.read(
+            config("sft", data={"train": [tiny.chat(*"ab" * turns)], "max_length": 64})
+        ).data.train[0]
+
+    rendered = []
+    monkeypatch.setattr(ChatTemplate, "turn", turn)
+    endless, short = load(20_000), load(20)
+    assert len(rendered) < 40
+    assert [*endless.tokens[0], *endless.trained[0]] == [*short.tokens[0], *short.trained[0]]
+
+
+def test_sft_leaves_out_the_bad_answers_of_a_file_for_kto(read):
+    shown, notes = read(tiny.verdicts(3))
+    assert (len(shown), notes.startswith("1 record dropped")) == (2, True)

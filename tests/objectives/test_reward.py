@@ -12,12 +12,15 @@ import ringwood
 from ringwood.objectives import losses
 
 
-def test_the_loss_equals_trls(config, zoo, tmp_path):
+@pytest.mark.parametrize("has_margins", [False, True])
+def test_the_loss_equals_trls(config, zoo, tmp_path, has_margins):
     folder = zoo(labels=1)
     records = [
         {side: tiny.chat(pair["instruction"], pair[side])["messages"] for side in ("chosen", "rejected")}
         for pair in tiny.pairs(4)
     ]
+    if has_margins:
+        records = [record | {"margin": index / 2} for index, record in enumerate(records)]
     peer = trl.RewardTrainer(
         tiny.plain_scorer(folder),
         trl.RewardConfig(tmp_path / "trl", **peers.ON_CPU),
@@ -31,7 +34,9 @@ def test_the_loss_equals_trls(config, zoo, tmp_path):
 
 
 def test_each_ranked_list_weighs_as_much_as_a_pair():
-    sums = losses.ranking(torch.tensor([[3.0], [1.0], [2.0], [0.0], [5.0]]), sizes=torch.tensor([3, 2]))
+    sums = losses.ranking(
+        torch.tensor([[3.0], [1.0], [2.0], [0.0], [5.0]]), torch.tensor([3, 2]), torch.zeros(2)
+    )
     of_list, of_pair = (sum(math.log1p(math.exp(-m)) for m in margins) for margins in ([2, 1, -1], [-5]))
     assert sums["loss"].item() == pytest.approx(of_list / 3 + of_pair)
     assert sums["accuracy"].item() == pytest.approx(2 / 3)

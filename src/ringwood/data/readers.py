@@ -112,7 +112,11 @@ class Answers(ChatReader[Chat]):
                 "plain text has no answers to train on; set `data.separator`, or use records: "
                 f"{shapes.SFT_SHAPES}"
             )
-        return shapes.sft(Fields(record.value, settings))
+        fields = Fields(record.value, settings)
+        chat = shapes.sft(fields)
+        # In a file for KTO, the bad answers are not to be imitated.
+        is_bad = fields["label"] is False or fields["kto_tag"] is False
+        return replace(chat, given=len(chat.messages)) if is_bad else chat
 
     @staticmethod
     def continues(chat: Chat) -> bool:
@@ -126,7 +130,7 @@ class Answers(ChatReader[Chat]):
             note("with an empty answer")
         if chat.messages[-1]["role"] != "assistant":
             note("with an unanswered last message, which is left out")
-        sequences = self.renderer.answers(chat, self.counted, note)
+        sequences = self.renderer.answers(chat, self.counted, note, kept=self.limit)
 
         def cut() -> Example | None:
             limit = self.limit
@@ -137,19 +141,27 @@ class Answers(ChatReader[Chat]):
         return self._fit(whole, cut, "no answer starts within them", note)
 
 
-class Rankings(ChatReader[list[Chat]]):
-    """A prompt's answers, best first."""
+@dataclass(frozen=True)
+class Ranking:
+    chats: list[Chat]
+    """A prompt with each of its answers, best first."""
+    margin: float = 0.0
+    """By how much a reward model should prefer the better answer, as in Llama 2 and TRL."""
+
+
+class Rankings(ChatReader[Ranking]):
+    @staticmethod
+    def parse(record: Record, settings: DataConfig) -> Ranking:
+        fields = Fields(record.value, settings)
+        return Ranking(shapes.ranking(fields), shapes.margin(fields))
 
     @staticmethod
-    def parse(record: Record, settings: DataConfig) -> list[Chat]:
-        return shapes.ranking(Fields(record.value, settings))
+    def continues(ranking: Ranking) -> bool:
+        return ranking.chats[0].continues
 
-    @staticmethod
-    def continues(chats: list[Chat]) -> bool:
-        return chats[0].continues
-
-    def encode(self, chats: list[Chat], note: Note) -> list[Example]:
-        whole = self._example(chats, note)
+    def encode(self, ranking: Ranking, note: Note) -> list[Example]:
+        chats = ranking.chats
+        whole = replace(self._example(chats, note), details=json.dumps(ranking.margin))
         if any(_is_empty(chat.messages[-1]) for chat in chats):
             note("with an empty answer")
         if len(set(map(tuple, whole.tokens))) < len(chats):
@@ -162,7 +174,7 @@ class Rankings(ChatReader[list[Chat]]):
                 [each[: self.limit] for each in side] for side in (whole.tokens, whole.trained)
             )
             return (
-                Example(tokens, trained)
+                replace(whole, tokens=tokens, trained=trained)
                 if len(set(map(tuple, tokens))) > 1 and all(map(any, trained))
                 else None
             )
@@ -176,14 +188,18 @@ class Rankings(ChatReader[list[Chat]]):
 class Preferences(Rankings):
     """The same, with flags on the answers from where the chats part."""
 
+    @staticmethod
+    def parse(record: Record, settings: DataConfig) -> Ranking:
+        return Ranking(shapes.ranking(Fields(record.value, settings)))
+
     def _example(self, chats: list[Chat], note: Note) -> Example:
         shared, sequences = _shared_turns(chats), []
         for chat in chats:
             # The last answers are what is compared, whatever they are marked.
-            turns = [*chat.messages[:-1], chat.messages[-1] | {"weight": 1}]
-            *earlier, last = self.renderer.answers(
-                replace(chat, messages=turns, given=shared), self.counted, note
+            own = replace(
+                chat, messages=[*chat.messages[:-1], chat.messages[-1] | {"weight": 1}], given=shared
             )
+            *earlier, last = self.renderer.answers(own, self.counted, note, kept=self.limit)
             if earlier:
                 note(
                     "of which only the last answers are compared, as the chat template rewrites earlier ones"

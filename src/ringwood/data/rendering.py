@@ -1,7 +1,8 @@
 """Chats -> tokens. Training, sampling and scoring all go through here, so they cannot disagree."""
 
+import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -51,28 +52,27 @@ class Renderer:
         _verify(chat.messages, chat.tools, text, report)
         return self._encode([(text, False)], limit)[0]
 
-    def answers(self, chat: Chat, limit: int | None = None, report: Report = _ignore) -> list[Flagged]:
+    def answers(
+        self, chat: Chat, limit: int | None = None, report: Report = _ignore, *, kept: int | None = None
+    ) -> list[Flagged]:
         """Token sequences, with flags on the answers and their end tokens.
 
         Each answer follows the text that the template shows at that turn. That is one sequence for
-        the whole chat, unless the template rewrites earlier turns as the chat goes on.
+        the whole chat, unless the template rewrites earlier turns as the chat goes on. Answers that start
+        past the first `kept` tokens may go without flags.
         """
         if self._is_formatted(chat):
             turn = self._formatted(chat)
             return [self._encode([(turn.context, False), (turn.answer, True)], limit)]
         chat = self._fitted(chat, "answers", limit, report)
         sequences: list[list[Piece]] = []
-        so_far, turns = "", trained_turns(chat)
-        for index in turns:
-            turn = self._turn(chat, index, report)
+        so_far = ""
+        for turn in self._turns(chat, kept, report):
             if not (sequences and turn.context.startswith(so_far)):
                 sequences.append([])
                 so_far = ""
             sequences[-1] += [(turn.context[len(so_far) :], False), (turn.answer, True)]
             so_far = turn.context + turn.answer
-            if index == turns[-1] or self._is_past(turn.context, limit):
-                _verify(chat.messages[:index], chat.tools, turn.context, report)
-                break
         return [self._encode(pieces, limit) for pieces in sequences]
 
     def scored(self, chat: Chat, limit: int | None = None, report: Report = _ignore) -> list[int]:
@@ -132,6 +132,19 @@ class Renderer:
         # Under `verbatim`, the writer of a bare prompt writes the format too.
         return chat if self.verbatim and chat.continues else self._escaped(chat, report)
 
+    def _turns(self, chat: Chat, kept: int | None, report: Report) -> Iterator[Turn]:
+        """Each is rendered with all before it, so any but the last that will be cut off is skipped."""
+        *earlier, last = trained_turns(chat)
+        next_count = kept or math.inf  # At how many characters its tokens are next counted.
+        for index in earlier:
+            yield (turn := self._turn(chat, index, report))
+            if kept and len(turn.context) > next_count:
+                if len(self._encode([(turn.context, False)], kept)[0]) > kept:
+                    break
+                next_count = 1.5 * len(turn.context)
+        yield (turn := self._turn(chat, last, report))
+        _verify(chat.messages[:last], chat.tools, turn.context, report)
+
     def _turn(self, chat: Chat, index: int, report: Report) -> Turn:
         turn, message = self.template.turn(chat, index), chat.messages[index]
         for what in turn.restored:
@@ -187,9 +200,6 @@ class Renderer:
 
     def _broken(self, text: str, kept: Sequence[str] = ()) -> str:
         return self.special.sub(lambda m: m[0] if m[0] in kept else m[0][0] + BREAK + m[0][1:], text)
-
-    def _is_past(self, text: str, limit: int | None) -> bool:
-        return bool(limit and len(text) > limit and len(self._encode([(text, False)], limit)[0]) > limit)
 
     def _start_of(self, text: str, limit: int) -> str:
         """Enough of the text for more than `limit` tokens, or all of it."""

@@ -1,7 +1,9 @@
 """Records -> chats. A record's shape is recognised from its fields."""
 
 import json
+import math
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -138,6 +140,13 @@ def ranking(fields: Fields) -> list[Chat]:
     if not all(any(turn["role"] == "user" for turn in chat.messages) for chat in chats):
         raise BadRecord("the chat has no user's message before its answers")
     return chats
+
+
+def margin(fields: Fields) -> float:
+    with suppress(TypeError, ValueError):
+        if math.isfinite(number := float(fields["margin"] or 0)):
+            return number
+    raise BadRecord(f"`{fields.name('margin')}` must be a number, but is {fields['margin']!r:.40}")
 
 
 def verdict(fields: Fields) -> tuple[Chat, bool]:

@@ -59,10 +59,11 @@ def weighted_likelihood(values: Tensor, weights: Tensor) -> Sums:
     return {"loss": -(weights @ values[:, -1])}
 
 
-def ranking(scores: Tensor, sizes: Tensor) -> Sums:
-    """Bradley-Terry."""
+def ranking(scores: Tensor, sizes: Tensor, least_margins: Tensor) -> Sums:
+    """Bradley-Terry. A record's least margin is asked of each of its pairs."""
     margins, weights = _margins(scores[:, 0], sizes)
-    return {"loss": -(weights @ F.logsigmoid(margins))} | _preferred(margins, weights)
+    least = least_margins[sent(torch.repeat_interleave(sizes * (sizes - 1) // 2), scores.device)]
+    return {"loss": -(weights @ F.logsigmoid(margins - least))} | _preferred(margins, weights)
 
 
 def preference(

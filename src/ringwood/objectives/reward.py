@@ -1,5 +1,6 @@
 """The reward model: score a better answer above a worse one, reading each at its last token."""
 
+import json
 from collections.abc import Sequence
 from typing import Any, override
 
@@ -48,7 +49,10 @@ class RewardModel(ChatObjective):
                     Branch.read_at_end(tokens, self.renderer.second_segment(tokens))
                     for tokens in example.tokens
                 ],
-                {"sizes": torch.tensor([len(example.tokens)])},
+                {
+                    "sizes": torch.tensor([len(example.tokens)]),
+                    "least_margins": torch.tensor([json.loads(example.details)]),
+                },
             )
             for example in examples
         ]
