@@ -11,6 +11,7 @@ from pydantic import (
 
 from ringwood.config.block import Block, Name
 from ringwood.config.defaults import SMALL
+from ringwood.errors import InputError
 
 
 class LoraConfig(Block):
@@ -37,7 +38,7 @@ class ModelConfig(Block):
     vectors: Name | None = None
     """For `cnn` and `bilstm`: word vectors to start from, in GloVe's or word2vec's text format."""
     dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
-    """Overrides every dropout of the model. Reward, preference and on-policy training have none."""
+    """Overrides every dropout of the model. Not for reward, preference and on-policy training."""
     lora: LoraConfig | None = None
     revision: str | None = None
     """The hub branch, tag or commit."""
@@ -63,3 +64,14 @@ class ModelConfig(Block):
         if self.name and self.tokenizer == "train":
             raise ValueError("a pretrained model cannot take a new tokenizer; use `architecture` for `name`")
         return self
+
+
+def require_honoured(model: ModelConfig, task: str) -> None:
+    """Refuse a setting that the task would have to ignore."""
+    if model.dropout and task in ("reward", "dpo", "kto", "ppo", "grpo"):
+        raise InputError(
+            f"`model.dropout`: {task} compares scores, which dropout would blur, so it has none. Remove it, "
+            "or set it only in the stages that take it."
+        )
+    if model.chat_template and task in ("mlm", "classify", "tag"):
+        raise InputError(f"`model.chat_template`: {task} reads plain text, and no chats. Remove it.")

@@ -1,7 +1,7 @@
 """A classifier or tagger -> a folder that runs without Ringwood, checked as it is written."""
 
-import json
 import logging
+import re
 import shutil
 import sys
 import warnings
@@ -14,21 +14,25 @@ from typing import Any
 
 import numpy as np
 import torch
+from tokenizers import Tokenizer
 from torch import Tensor, nn
 
 from ringwood import portable
 from ringwood.errors import InputError, RunError, first_line, require_extra
+from ringwood.hashing import digest_files
 from ringwood.inference.opening import open_config
 from ringwood.inference.predictors import LabelPredictor
 from ringwood.models import labelling
+from ringwood.models.about import ABOUT, read_about, write_about
+from ringwood.models.drafts import written_whole
 from ringwood.models.labellers import Labeller, Tagger
-from ringwood.models.saving import ABOUT, FORMAT, read_about, written_whole
 from ringwood.portable import Encoded, Exported, Text
 from ringwood.randomness import stream
 
 # Of the largest score, or of 1 if that is more.
 TOLERANCE = {"float": 1e-4, "int8": 0.25}
 BATCH_SIZE = 32
+RUNTIMES = ("onnx", "pt2")
 
 
 class Padded(nn.Module):
@@ -67,16 +71,15 @@ def export_model(
     int8: bool = False,
 ) -> float:
     """Returns the largest difference from the model's own scores."""
-    if runtime not in ("onnx", "pt2") or (int8 and runtime != "onnx"):
+    if runtime not in RUNTIMES or (int8 and runtime != "onnx"):
         raise InputError("Export to `onnx` or `pt2`. Only `onnx` can be int8.")
     config = open_config(model, [{}], [*overrides, "train.device=cpu"])
     if config.task not in ("classify", "tag"):
         raise InputError(f"{model} is a model for {config.task}. Classifiers and taggers can be exported.")
     require_runtime(runtime)
-    if folder.exists() and not (folder.is_dir() and (_is_export(folder) or not any(folder.iterdir()))):
-        raise InputError(
-            f"{folder} has other files in it. Export to an empty folder, or over an earlier export."
-        )
+    if config.model.dtype != "float32" or config.train.precision not in ("auto", "float32"):
+        raise InputError("An export is float32. For a smaller one, export to `onnx` with --int8.")
+    graph = _earlier_graph(folder, runtime)
     predictor = LabelPredictor(config)
     own, network = predictor.labelling, predictor.network
     own = replace(own, takes_pairs=own.takes_pairs is not False and own.task == "classify")
@@ -84,17 +87,17 @@ def export_model(
     branches = [labelling.branch(network, own, *pair) for pair in zip(texts, encoded, strict=True)]
     expected = [values.numpy() for values in predictor.runner.infer(network, branches)]
 
-    with written_whole(folder) as draft:
+    with written_whole(folder, graph) as draft:
         inputs = {
             name: torch.from_numpy(array)
             for name, array in portable.padded(own, texts[2:5], encoded[2:5]).items()
         }
         _write_model(predictor, inputs, runtime, draft, int8=int8)
-        predictor.source.tokenizer.backend_tokenizer.save(str(draft / "tokenizer.json"))
+        _write_tokenizer(predictor, draft / "tokenizer.json")
         shutil.copyfile(portable.__file__, draft / "predict.py")
         # int8 scales its activations by their largest, so in a batch one text would move another's scores.
-        about = {"format": FORMAT, "runtime": runtime, "batch_size": 1 if int8 else BATCH_SIZE} | asdict(own)
-        (draft / ABOUT).write_text(json.dumps(about, indent=2) + "\n")
+        about = {"runtime": runtime, "batch_size": 1 if int8 else BATCH_SIZE} | asdict(own)
+        write_about(draft / ABOUT, about | {"graph": digest_files([draft / f"model.{runtime}"])})
         return _compare(Exported(draft), texts, encoded, expected, TOLERANCE["int8" if int8 else "float"])
 
 
@@ -108,8 +111,28 @@ def require_runtime(runtime: str | None) -> None:
     require_extra("onnx", "onnx", "onnxscript", "onnxruntime")
 
 
-def _is_export(folder: Path) -> bool:
-    return "runtime" in read_about(folder / ABOUT)
+def _earlier_graph(folder: Path, runtime: str) -> re.Pattern[str]:
+    """The files of the graph that an earlier export wrote there. No other folder may be written over."""
+    about = read_about(folder / ABOUT)
+    graphs = [path for path in folder.glob("model.*") if path.suffix[1:] in RUNTIMES]
+    # It is known by its name or, if that has been changed, by its content.
+    ours = [
+        p for p in graphs if p.suffix[1:] == about.get("runtime") or digest_files([p]) == about.get("graph")
+    ]
+    in_the_way = set(folder.glob(f"model.{runtime}" if "runtime" in about else "*")) - set(ours)
+    if folder.is_file() or in_the_way:
+        raise InputError(
+            f"{folder} has other files in it. Export to an empty folder, or over an earlier export."
+        )
+    return re.compile("|".join(rf"{re.escape(path.name)}(\.data)?" for path in ours))
+
+
+def _write_tokenizer(predictor: LabelPredictor, path: Path) -> None:
+    """Set as the model reads, for those who use the file without predict.py."""
+    tokenizer = Tokenizer.from_str(predictor.source.tokenizer.backend_tokenizer.to_str())
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(predictor.labelling.max_length)
+    tokenizer.save(str(path))
 
 
 def _write_model(
@@ -125,8 +148,7 @@ def _write_model(
     try:
         with warnings.catch_warnings(action="ignore"):
             if runtime == "pt2":
-                program = torch.export.export(Padded(network).eval(), (), inputs, dynamic_shapes=shapes)
-                torch.export.save(program, folder / "model.pt2")
+                _write_pt2(Padded(network).eval(), inputs, shapes, folder / "model.pt2")
             else:
                 _write_onnx(Padded(network).eval(), inputs, shapes, folder / "model.onnx", int8=int8)
     except OSError:
@@ -137,11 +159,21 @@ def _write_model(
         ) from error
 
 
+def _write_pt2(module: nn.Module, inputs: dict[str, Tensor], shapes: Any, path: Path) -> None:
+    program = torch.export.export(module, (), inputs, dynamic_shapes=shapes)
+    for part in program.graph_module.modules():
+        for node in part.graph.nodes if isinstance(part, torch.fx.GraphModule) else ():
+            node.meta.pop("stack_trace", None)  # It has this machine's paths.
+    torch.export.save(program, path)
+
+
 def _write_onnx(module: nn.Module, inputs: dict[str, Tensor], shapes: Any, path: Path, *, int8: bool) -> None:
     program = torch.onnx.export(
         module, (), kwargs=inputs, dynamic_shapes=shapes, output_names=["scores"], verbose=False
     )
     assert program is not None
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # Its stack trace has this machine's paths.
     if not int8:
         program.save(path)
         return

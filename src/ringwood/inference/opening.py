@@ -1,16 +1,27 @@
 """A trained model's name and a few overrides -> the config with which to use it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from ringwood.config.overrides import parse_override
 from ringwood.config.schema import Config
 from ringwood.config.stages import load_answering, load_stages
+from ringwood.console import say
+from ringwood.errors import InputError
 from ringwood.models.loading import ModelSource, quiet_transformers
 
 GENERATORS = ("lm", "sft", "dpo", "kto", "ppo", "grpo")
 GREEDY = {"temperature": 0, "max_new_tokens": 256}
+# Of the `train` block, these say how to compute. Its other keys, and all of these, only serve training.
+COMPUTING = ("train.device", "train.precision", "train.micro_tokens")
+FOR_TRAINING = (
+    "train", "parallel", "output", "export", "ptx", "ppo", "grpo", "rollout.samples",
+    "model.architecture", "model.lora", "model.dropout", "model.vectors",
+    "data.train", "data.eval", "data.test", "data.weights",
+)  # fmt: skip
+FOR_EVALUATION = ("rewards", "classify", "tag", "mlm", "dpo", "kto")
 
 
 def open_config(
@@ -22,28 +33,67 @@ def open_config(
     rollout: dict[str, Any] = GREEDY,
 ) -> Config:
     """`model` may also be the folder of a run. `as_trained` reads the data as the training data were read."""
+    _refuse_unused(overrides, evaluating=as_trained)
     name = Path(model, "model") if Path(model, "run.json").exists() else model
     values: dict[str, Any] = {
         "output": Path(name, "unused"),
         "model": {"name": name},
         "data": {"train": data},
     }
-    about_the_model = [text for text in overrides if text.startswith("model.")]
     with quiet_transformers():
-        source = ModelSource("model", _config(values | {"task": "sft"}, about_the_model).model, 0)
-        values["task"] = "sft" if source.task in GENERATORS else source.task
-    if length := source.about.get("max_length"):
+        settings = _config(values | {"task": "sft"}, _within(overrides, "model")).model
+        if settings.revision and Path(str(settings.name)).is_dir():
+            raise InputError(
+                f"`model.revision` is for a model on the hub, and {name} is a folder. Remove it."
+            )
+        source = ModelSource("model", settings, 0)
+        values["task"] = task = "sft" if source.task in GENERATORS else source.task
+        source.require_own_vocabulary()
+        if source.has_lost_about:
+            say(f"{name} has lost its ringwood.json, so it is used as a plain model, not as it was trained.")
+    about, is_chat = source.about, task in ("sft", "reward")
+    if length := about.get("max_length"):
         values["data"]["max_length"] = length
-    if as_trained:
-        values["data"] |= source.about.get("data", {})
-        values |= {
-            block: source.about[block] for block in ("classify", "tag", "mlm") if block in source.about
-        }
-    if values["task"] != "sft":
+    if as_trained or is_chat:
+        values["data"] |= about.get("data", {})
+    if as_trained and task in ("classify", "tag", "mlm") and task in about:
+        values[task] = about[task]
+    if task != "sft":
         return _config(values, overrides)
-    own = [text for text in overrides if text.startswith(("rollout", "rewards"))]
+    own = _within(overrides, "rollout", "rewards")
     config = _config(values, [text for text in overrides if text not in own])
-    return config.model_copy(update=dict(load_answering({"rollout": rollout}, own)))
+    return config.model_copy(update=dict(load_answering({"rollout": _as_trained(rollout, about)}, own)))
+
+
+def _as_trained(rollout: dict[str, Any], about: dict[str, Any]) -> dict[str, Any]:
+    """A model that learnt to give longer answers than the command allows gets room for them."""
+    saved = about.get("rollout", {})
+    longest = max(each.get("max_new_tokens") or 1 for each in (rollout, saved))
+    return rollout | saved | {"max_new_tokens": longest}
+
+
+def _refuse_unused(overrides: Sequence[str], *, evaluating: bool) -> None:
+    for key in (key for text in overrides for key in _keys_set(*parse_override(text))):
+        if _is_among(key, FOR_TRAINING) and key not in COMPUTING:
+            raise InputError(f"`{key}` is for training, and would do nothing to a trained model. Remove it.")
+        if _is_among(key, FOR_EVALUATION) and not evaluating:
+            raise InputError(f"`{key}` is for training and `eval`, and would do nothing here. Remove it.")
+
+
+def _keys_set(keys: Sequence[Any], value: Any) -> Iterator[str]:
+    if isinstance(value, dict) and value:
+        for key, item in value.items():
+            yield from _keys_set((*keys, key), item)
+    elif value is not None:
+        yield ".".join(map(str, keys))
+
+
+def _is_among(key: str, names: Sequence[str]) -> bool:
+    return any(f"{key}.".startswith(f"{name}.") for name in names)
+
+
+def _within(overrides: Sequence[str], *blocks: str) -> list[str]:
+    return [text for text in overrides if parse_override(text)[0][0] in blocks]
 
 
 def _config(values: dict[str, Any], overrides: Sequence[str]) -> Config:

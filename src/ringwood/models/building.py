@@ -22,7 +22,7 @@ from ringwood.models.saving import HEADS, load_heads
 def language_model(source: ModelSource, dtype: torch.dtype, *, dropout: bool) -> LanguageModel:
     config = source.config(dropout=dropout)
     model, missing = source.weights(AutoModelForCausalLM, config, dtype)
-    _refuse_missing(source, missing, "a causal language model")
+    refuse_missing(source, missing, "a causal language model")
     network = LanguageModel(model, has_dropout=any(dropouts(config).values())).eval()
     if not proof.is_causal(network):
         raise InputError(
@@ -36,7 +36,7 @@ def language_model(source: ModelSource, dtype: torch.dtype, *, dropout: bool) ->
 def masked_model(source: ModelSource, dtype: torch.dtype, *, order: bool) -> MaskedModel:
     config = source.config()
     model, missing = source.weights(AutoModelForMaskedLM, config, dtype)
-    _refuse_missing(source, missing, "a masked language model")
+    refuse_missing(source, missing, "a masked language model")
     network = MaskedModel(model, has_dropout=any(dropouts(config).values()))
     if order:
         network.add_order_head()
@@ -84,7 +84,7 @@ def labeller[L: Labeller](
     in_base = [
         name for name in missing if name.startswith(f"{model.base_model_prefix}.") and "pooler" not in name
     ]
-    _refuse_missing(
+    refuse_missing(
         source, *((in_base, "a whole model") if labels else (missing, "a trained reward model or classifier"))
     )
     # A head may have dropout of which the config says nothing.
@@ -98,7 +98,7 @@ def labeller[L: Labeller](
     return network
 
 
-def _refuse_missing(source: ModelSource, missing: list[str], needed: str) -> None:
+def refuse_missing(source: ModelSource, missing: list[str], needed: str) -> None:
     if missing:
         raise InputError(
             f"`{source.key}`: {source.name} is not {needed}: it has no weights of the right shape for "

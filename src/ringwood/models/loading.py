@@ -3,16 +3,14 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from huggingface_hub import hf_hub_download
-from huggingface_hub.errors import EntryNotFoundError
 from transformers import (
     CONFIG_MAPPING,
     AutoConfig,
@@ -25,12 +23,16 @@ from transformers import (
 from ringwood.config.model import ModelConfig
 from ringwood.config.schema import Config
 from ringwood.errors import InputError, did_you_mean, first_line
+from ringwood.models import hub
+from ringwood.models.about import ABOUT, read_about, saved_heads
 from ringwood.models.positions import extend, reserved_positions
-from ringwood.models.saving import ABOUT, read_about
+from ringwood.models.saving import HEADS, MARK, read_heads
 from ringwood.randomness import torch_seed
 
 DROPOUT_KEY = re.compile(r"dropout|pdrop|layerdrop|drop_path")
 POSITIONS = "max_position_embeddings"
+# In a config.json these may name a kernel on the hub, which is code. None leaves the choice to transformers.
+NO_KERNELS = {"attn_implementation": None, "experts_implementation": None}
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,11 @@ class ModelSource:
         """A model that serves the one being trained, and takes none of its settings."""
         return cls(key, ModelConfig(name=name, trust_remote_code=config.model.trust_remote_code), config.seed)
 
+    def saved_at(self, folder: Path) -> ModelSource:
+        """What was trained from this model, as its user would name it."""
+        settings = ModelConfig(name=str(folder), trust_remote_code=self.settings.trust_remote_code)
+        return ModelSource(self.key, settings, self.seed)
+
     @property
     def name(self) -> str:
         return self.settings.name or str(self.settings.architecture)
@@ -67,20 +74,61 @@ class ModelSource:
             raise InputError(f"`{self.key}`: {name} has no tokenizer files. Name one in `model.tokenizer`.")
         return tokenizer
 
+    def require_own_vocabulary(self) -> None:
+        """A pretrained model's rows stand for its own tokens. Another tokenizer may only add to those."""
+        if not (self.settings.name and self.settings.tokenizer):
+            return
+        given, rows = self.tokenizer, self.vocabulary_size
+        alone = replace(
+            self, settings=self.settings.model_copy(update={"tokenizer": None}), own_tokenizer=None
+        )
+        try:
+            fault = _other_meaning(given, alone.tokenizer)
+        except InputError:  # Only the size can tell, then. Tables are often padded a little.
+            is_short = rows - len(given) > max(rows // 10, 128)
+            fault = f"it has {len(given):,} tokens, and the model {rows:,}" if is_short else None
+        if fault:
+            raise InputError(
+                f"`model.tokenizer`: {self.settings.tokenizer} does not belong to {self.name}: {fault}. Use "
+                "the model's own tokenizer, or train from scratch with `model.architecture`."
+            )
+
     @cached_property
     def about(self) -> dict[str, Any]:
         """Its ringwood.json, if it has one."""
-        return read_about(self.file(ABOUT))
+        return read_about(self._find(ABOUT, expected=hasattr(self.config(), MARK)))
+
+    @property
+    def has_lost_about(self) -> bool:
+        """As when another library has loaded one of our models and saved it again."""
+        return not self.about and bool(hasattr(self.config(), MARK) or self.file(HEADS))
 
     def file(self, name: str) -> Path | None:
         """One that only Ringwood's models have, from the model's folder or from the hub."""
+        needed = saved_heads(self.about) if name == HEADS else {}
+        path = self._find(name, expected=bool(needed))
+        shapes = {key: weight.shape for key, weight in read_heads(path).items()} if path and needed else {}
+        if lost := [key.partition(".")[0] for key, shape in needed.items() if shapes.get(key) != shape]:
+            raise InputError(
+                f"`{self.key}`: the {name} of {self.name} is {'not its own' if path else 'missing'}, so its "
+                f"{lost[0]} head would be random. Copy or download the whole folder again."
+            )
+        return path
+
+    def _find(self, name: str, *, expected: bool) -> Path | None:
+        """If the hub cannot be asked, a file that is not `expected` is taken to be absent."""
         if not self.settings.name:
             return None
         if os.path.isdir(self.name):
-            return path if (path := Path(self.name, name)).exists() else None
-        with self._loading(self.name, self.name), suppress(EntryNotFoundError):
-            return Path(hf_hub_download(self.name, name, revision=self.settings.revision))
-        return None
+            return own if (own := Path(self.name, name)).exists() else None
+        with self._loading(self.name, self.name):
+            path, is_known = hub.download(self.name, name, self.settings.revision, expected=expected)
+        if not is_known:
+            raise InputError(
+                f"`{self.key}`: the {name} of {self.name} is not in the cache, and the hub cannot be "
+                f"reached. Run this once online, or `hf download {self.name}`."
+            )
+        return path
 
     @property
     def labels(self) -> list[str]:
@@ -133,7 +181,9 @@ class ModelSource:
     def _read_config(self, changes: dict[str, Any]) -> PreTrainedConfig:
         if self.settings.name:
             with self._loading(self.name, self.name):
-                return AutoConfig.from_pretrained(self.name, **self._hub_options(self.name), **changes)
+                return AutoConfig.from_pretrained(
+                    self.name, **self._hub_options(self.name), **NO_KERNELS | changes
+                )
         if self.name not in CONFIG_MAPPING:
             hint = did_you_mean(self.name, CONFIG_MAPPING.keys())
             raise InputError(f"`model.architecture`: transformers has no `{self.name}`.{hint}")
@@ -153,6 +203,7 @@ class ModelSource:
         self, auto: Any, config: PreTrainedConfig, dtype: torch.dtype
     ) -> tuple[PreTrainedModel, list[str]]:
         """The model, and the names of the weights that its files lack."""
+        self._refuse_adapter()
         torch.manual_seed(torch_seed("new weights", self.seed))
         missing: list[str] = []
         with self._loading(self.name, self.name):
@@ -170,6 +221,14 @@ class ModelSource:
                 f"embeds only {rows:,}. Use the model's own tokenizer."
             )
         return model, missing
+
+    def _refuse_adapter(self) -> None:
+        """transformers would follow an adapter's config to another model, and import what it names."""
+        if self._find("adapter_config.json", expected=False):
+            raise InputError(
+                f"`{self.key}`: {self.name} holds a peft adapter. Name a merged model, such as a run's "
+                "model/ or what peft's `merge_and_unload` gives."
+            )
 
     def _pretrained(
         self, auto: Any, config: PreTrainedConfig, dtype: torch.dtype
@@ -224,6 +283,15 @@ def quiet_transformers() -> Iterator[None]:
         logging.set_verbosity(verbosity)
         if had_bars:
             logging.enable_progress_bar()
+
+
+def _other_meaning(given: PreTrainedTokenizerBase, own: PreTrainedTokenizerBase) -> str | None:
+    """An id that stands for another word. Added tokens are often renamed, so they do not count."""
+    words = {id: word for word, id in own.get_vocab().items()}
+    added = given.added_tokens_decoder.keys() | own.added_tokens_decoder.keys()
+    differing = [(id, word) for word, id in given.get_vocab().items() if words.get(id, word) != word]
+    id, word = min(((id, word) for id, word in differing if id not in added), default=(None, None))
+    return None if id is None else f"its token {id} is {word!r}, and the model's is {words[id]!r}"
 
 
 def dropouts(config: PreTrainedConfig) -> dict[str, float]:

@@ -1,10 +1,11 @@
 """The root modules. Each maps a forest to a value for each target: objectives see no layers or logits."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
-from ringwood.config.model import LoraConfig
+from ringwood.config.model import ModelConfig
 from ringwood.forest.batch import Branch, Forest, Ids, sent
 from ringwood.forest.row import Part, Row, whole
 from ringwood.models.distribution import UNCHANGED, Distribution
@@ -20,6 +21,7 @@ from ringwood.models.lora import Adapter
 from ringwood.models.positions import first_position
 from ringwood.models.small import Small
 from ringwood.models.sparing import only_for_targets
+from ringwood.models.tokens import has_unlearnt_rows, row_pace
 
 # The most logits that exist as temporaries at once.
 LOGITS_IN_A_CHUNK = {"cpu": 2**24, "mps": 2**24, "cuda": 2**27}
@@ -42,12 +44,15 @@ class Network(nn.Module):
         self.adapter: Adapter | None = None
         self.first_position = first_position(model)
         self.has_types = getattr(model.config, "type_vocab_size", 0) > 1
+        self.vocabulary_size: int = model.config.get_text_config().vocab_size
         self.has_dropout = has_dropout
         self.obstacle: str | None = "it has not been proved"
         """Why the model must run one sequence at a time; None once the flat row is proved right for it."""
         self.device = torch.device("cpu")
         self.new_weights: set[str] = set()
         """The weights of a pretrained model's new head."""
+        self.pace: float | None = None
+        """Their rate as a multiple of the others', where the task does not decide it."""
         self.replicas = 1
         """How many ranks hold the values of each target, once a ring has collected them."""
         self.autocast = False
@@ -95,13 +100,34 @@ class Network(nn.Module):
             torch.promote_types(self.model.dtype, torch.float32) if wide else self.model.dtype
         )
 
-    def adapt(self, settings: LoraConfig, dtype: torch.dtype) -> None:
-        """Freeze the model, and train an adapter and the heads, in `dtype`."""
-        self.adapter = Adapter(self.model, self.layers, self.own_heads(), settings)
+    def adapt(self, settings: ModelConfig, dtype: torch.dtype, marks: set[int]) -> None:
+        """Freeze the model, and train an adapter and the heads, in `dtype`.
+
+        `marks` are the special tokens in use. Unless the model knows them all, their rows are trained too.
+        """
+        tokens = marks if marks and not self.knows(marks) else set()
+        self.adapter = Adapter(self.model, self.layers, self.own_heads(), tokens, settings)
         for weight in self.parameters():
             if weight.requires_grad:
                 weight.data = weight.data.to(dtype)
         self.train(self.training)
+
+    def knows(self, tokens: set[int]) -> bool:
+        layers = (self.model.get_input_embeddings(), self.model.get_output_embeddings())
+        return not any(has_unlearnt_rows(table, tokens) for table in {each.weight for each in layers if each})
+
+    def plain_copy(self) -> Self:
+        """For one process's CPU, in at least float32: bfloat16 would round most of a merged adapter away.
+
+        It shares the weights that are like that already.
+        """
+        replaced: dict[int, Any] = {
+            id(w): nn.Parameter(w.detach().to("cpu", torch.promote_types(w.dtype, torch.float32)))
+            for w in self.parameters()
+        }
+        network = copy.deepcopy(self, replaced | {id(self.lay_out): whole}).cpu()
+        network.device, network.autocast, network.replicas = torch.device("cpu"), False, 1
+        return network
 
     def own_heads(self) -> list[str]:
         """The model's modules that LoRA trains whole."""
@@ -186,7 +212,7 @@ class Network(nn.Module):
         def project(hidden: Tensor, labels: Tensor) -> Tensor:
             return judge(head(hidden), labels)
 
-        size = max(LOGITS_IN_A_CHUNK[self.device.type] // head.weight.shape[0], 512)
+        size = max(LOGITS_IN_A_CHUNK[self.device.type] // self.vocabulary_size, 512)
         count = max(math.ceil(len(labels) / size), 1)
         chunks = zip(hidden.tensor_split(count), labels.tensor_split(count), strict=True)
         return torch.cat([_recomputed(project, *c) if self.recomputes else project(*c) for c in chunks])
@@ -201,6 +227,8 @@ class LanguageModel(Network):
     logits_per_token = 1.0
     plain_head = False
     """Whether the logits are just the output layer of the last hidden state, with no scale or cap."""
+    new_ends: frozenset[int] = frozenset()
+    """The end tokens that are the template's, and were not the model's."""
 
     def forward(self, forest: Forest, distribution: Distribution = UNCHANGED) -> Tensor:
         with self.arithmetic():
@@ -229,6 +257,18 @@ class LanguageModel(Network):
         """Recorded in the generation config, so that the saved model stops there in transformers too."""
         if token not in self.end_tokens:
             self.model.generation_config.eos_token_id = [token, *sorted(self.end_tokens)]
+            self.new_ends |= {token}
+
+    def adapt(self, settings: ModelConfig, dtype: torch.dtype, marks: set[int]) -> None:
+        super().adapt(settings, dtype, marks)
+        for name, weight in self.model.named_parameters():
+            if ".trainable_tokens_delta." in name:
+                self.new_weights.add(name)
+                self.pace = row_pace(weight.shape[1])
+
+    def knows(self, tokens: set[int]) -> bool:
+        """A model that has never ended an answer as the template does is new to the template."""
+        return not self.new_ends and super().knows(tokens)
 
     def logits(self, row: Row) -> Tensor:
         with self.arithmetic():

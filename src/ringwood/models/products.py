@@ -40,7 +40,7 @@ def quicken_products(model: nn.Module) -> None:
         if layer.weight.numel() >= SMALL_MATRIX:
             layer.forward = partial(over_rows, partial(_linear, layer))
     for module in model.modules():
-        if type(module) is nn.Embedding and not module.scale_grad_by_freq:
+        if type(module) is nn.Embedding and module.weight.requires_grad and not module.scale_grad_by_freq:
             module.sparse = True
 
 

@@ -1,91 +1,90 @@
-"""A trained model -> a folder that plain transformers loads."""
+"""The files of a trained model, which plain transformers loads, and of its adapter, which peft does."""
 
 import json
+import os
 import re
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
+from torch import Tensor
 from transformers import GenerationConfig, PreTrainedTokenizerBase
 
-from ringwood.errors import InputError, first_line, not_written, require_format
+from ringwood.errors import InputError, first_line
+from ringwood.models.about import ABOUT, write_about
 from ringwood.models.networks import Network
 
-FORMAT = 1
-ABOUT, HEADS = "ringwood.json", "heads.safetensors"
-WEIGHTS = re.compile(r"model.*\.(safetensors|onnx|pt2).*")
+HEADS = "heads.safetensors"
+# What one save may write and the next not.
+STALE = re.compile(r"(model(-\d{5}-of-\d{5})?|heads)\.safetensors(\.index\.json)?")
+# In config.json, which is always downloaded. So, offline, it tells of a ringwood.json that was not.
+MARK = "has_ringwood_json"
 SAMPLING_KEYS = ("temperature", "top_k", "top_p", "min_p", "typical_p", "epsilon_cutoff", "eta_cutoff")
+PATH_KEY = re.compile(r".*_(path|file|dir)")
 
 
-def save_model(
+def write_model(
     network: Network, tokenizer: PreTrainedTokenizerBase, folder: Path, about: dict[str, Any]
 ) -> None:
-    if network.model.can_generate():
-        _drop_unused_sampling_keys(network.model.generation_config)
-    if network.adapter:
-        with written_whole(folder.with_name("adapter")) as draft:
-            network.adapter.save(draft)
-            _save_heads(network, draft)
-    with written_whole(folder) as draft:
-        (network.adapter.merged() if network.adapter else network.model).save_pretrained(draft)
-        _save_heads(network, draft)
-        tokenizer.save_pretrained(draft)
-        (draft / ABOUT).write_text(json.dumps({"format": FORMAT, **about}, indent=2) + "\n")
+    """This merges the network's adapter into it."""
+    model = network.adapter.merge() if network.adapter else network.model
+    if model.can_generate():
+        _drop_unused_sampling_keys(model.generation_config)
+    model.config.update({MARK: True})
+    model.save_pretrained(folder)
+    _write_heads(network, folder)
+    if tokenizer.is_fast:  # These were its first author's, and not how this model was trained.
+        tokenizer.backend_tokenizer.no_padding()
+        tokenizer.backend_tokenizer.no_truncation()
+    tokenizer.save_pretrained(folder)
+    write_about(folder / ABOUT, about)
+    _drop_local_paths(folder)
 
 
-@contextmanager
-def written_whole(folder: Path) -> Iterator[Path]:
-    """A draft to fill, which then takes the folder's place, whole or not at all.
-
-    Files that the user has added to the folder stay, but no old weights, which could be loaded by mistake.
-    """
-    draft = folder.with_name(f".{folder.name}.partial")
-    shutil.rmtree(draft, ignore_errors=True)
-    try:
-        draft.mkdir(parents=True)
-        yield draft
-        if folder.exists():
-            folder.rename(draft / ".old")  # So that a half-deleted one never has the name.
-        draft.rename(folder)
-        for entry in (folder / ".old").glob("*"):
-            if not ((folder / entry.name).exists() or WEIGHTS.fullmatch(entry.name)):
-                entry.rename(folder / entry.name)
-    except (OSError, SafetensorError) as error:
-        raise not_written(folder, first_line(error)) from None
-    finally:
-        for leftover in (draft, folder / ".old"):
-            shutil.rmtree(leftover, ignore_errors=True)
+def write_adapter(network: Network, folder: Path) -> None:
+    assert network.adapter
+    network.adapter.save(folder)
+    _write_heads(network, folder)
+    _drop_local_paths(folder)
 
 
-def read_about(path: Path | None) -> dict[str, Any]:
-    if not (path and path.exists()):
-        return {}
-    try:
-        about = json.loads(path.read_bytes())
-        version = about["format"]
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path} cannot be read: {first_line(error)}.") from None
-    require_format(path.parent, version, FORMAT)
-    return about
-
-
-def _save_heads(network: Network, folder: Path) -> None:
+def _write_heads(network: Network, folder: Path) -> None:
     if network.heads:
         save_file(network.heads.state_dict(), folder / HEADS)
+
+
+def read_heads(path: Path) -> dict[str, Tensor]:
+    try:
+        return load_file(path)
+    except (OSError, SafetensorError) as error:
+        raise InputError(
+            f"{path} is damaged: {first_line(error)}. Copy or download the model again."
+        ) from None
 
 
 def load_heads(network: Network, path: Path | None) -> None:
     """Start the network's heads from those of the same shape that an earlier run saved there."""
     if path:
-        own, saved = network.heads.state_dict(), load_file(path)
+        own, saved = network.heads.state_dict(), read_heads(path)
         fitting = {
             name: saved[name] for name in own.keys() & saved.keys() if own[name].shape == saved[name].shape
         }
         network.heads.load_state_dict(own | fitting)
+
+
+def _drop_local_paths(folder: Path) -> None:
+    """The libraries note where they loaded things from, and the folder may be for someone else."""
+
+    def is_local(key: str, value: Any) -> bool:
+        return isinstance(value, str) and bool(PATH_KEY.fullmatch(key)) and os.path.isabs(value)
+
+    def public(values: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in values.items() if not is_local(key, value)}
+
+    for path in folder.glob("*config.json"):
+        values = json.loads(path.read_bytes(), object_hook=public)
+        path.write_text(json.dumps(values, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
 
 
 def _drop_unused_sampling_keys(config: GenerationConfig) -> None:

@@ -11,24 +11,30 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
 from ringwood.config.data import DataConfig
+from ringwood.config.model import require_honoured
 from ringwood.data.corpus.vocabulary import own_tokenizer
 from ringwood.data.dataset import Dataset
 from ringwood.data.examples import Example, Examples
 from ringwood.data.files import Source
+from ringwood.data.templates import set_template
 from ringwood.errors import InputError
 from ringwood.forest.batch import Branch, sent
 from ringwood.models.loading import ModelSource
-from ringwood.models.networks import Network
+from ringwood.models.networks import LanguageModel, Network
 from ringwood.models.runner import Runner
 
 type Sums = dict[str, Tensor]
 """`loss`, and any figures to log, each summed over a micro-batch."""
 type Metrics = dict[str, float]
+
+# How many examples are searched for the special tokens that the data use.
+EXAMPLES_SEARCHED = 512
 
 
 @dataclass(frozen=True)
@@ -72,6 +78,8 @@ class Plan:
 class Trained:
     network: Network
     lr: float
+    pace: float
+    """The rate of its new weights, as a multiple of that."""
 
 
 def count_targets(items: Sequence[Item]) -> int:
@@ -96,6 +104,11 @@ class Objective(ABC):
         self.runner = runner
         self.config = config = runner.config
         self.source = self.model_source()
+        if config.defaults > 1:
+            require_honoured(config.model, config.task)
+            self.source.require_own_vocabulary()
+        if config.task == "lm" and config.model.chat_template:  # Only to be saved with the model.
+            set_template(self.source.tokenizer, config.model.chat_template)
         self.trained: dict[str, Trained] = {}
         self.max_length = self.length_limit("data", config.data, self.default_length)
         self.data = Dataset.load("data", config.data, self.read, config, self.strata)
@@ -173,9 +186,22 @@ class Objective(ABC):
     def train[N: Network](self, name: str, network: N, lr: float) -> N:
         """Have the trainer update this network, with an optimizer and clipping of its own."""
         if self.config.model.lora:
-            network.adapt(self.config.model.lora, self.runner.hardware.weight_dtype)
-        self.trained[name] = Trained(self.runner.place(name, network, trained=self.runner.learning), lr)
+            marks = self._marks(network) if network.causal and self.config.defaults > 1 else set()
+            network.adapt(self.config.model, self.runner.hardware.weight_dtype, marks)
+        self.runner.place(name, network, trained=self.runner.learning)
+        self.trained[name] = Trained(network, lr, network.pace or self.head_pace)
         return network
+
+    def _marks(self, network: Network) -> set[int]:
+        """The added tokens that the template or the data use, and those that end an answer."""
+        tokenizer, examples = self.source.tokenizer, self.data.train
+        added, template = tokenizer.added_tokens_decoder, str(tokenizer.chat_template or "")
+        marks = {id for id, token in added.items() if token.content.strip() and token.content in template}
+        for index in range(0, len(examples), len(examples) // EXAMPLES_SEARCHED + 1):
+            marks |= added.keys() & np.concatenate(examples[index].tokens).tolist()
+        if isinstance(network, LanguageModel):
+            marks |= network.new_ends | (network.end_tokens & {tokenizer.eos_token_id})
+        return marks
 
 
 def marked(example: Example, tokenizer: PreTrainedTokenizerBase) -> list[str]:

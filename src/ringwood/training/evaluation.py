@@ -37,7 +37,7 @@ def evaluate_model(
     if not (records := list(source.records())):
         raise InputError(f"{', '.join(map(str, source.items))} has no records.")
     losses = _as_in_training(config) if reference_answer(records[0], config.data) is not None else {}
-    rival = Generator(open_config(against, data, overrides)) if against else None
+    rival = Generator(open_config(against, data, overrides, as_trained=True)) if against else None
     return judge(Generator(config), records, rival) | losses
 
 

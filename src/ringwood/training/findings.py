@@ -1,6 +1,7 @@
 """What the check has to say of a stage: its hardware, its data, and examples as the model sees them."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -30,6 +31,7 @@ def findings(trainer: Trainer, *, with_shares: bool) -> list[str]:
         for name, network in runner.networks.items()
         if network.obstacle and not network.is_small
     ]
+    lines += _about_the_models(trainer)
     lines += _describe(objective.data, objective.show) + objective.findings()
     if trainer.ptx:
         lines += _describe(trainer.ptx.data, partial(marked, tokenizer=objective.source.tokenizer))
@@ -52,6 +54,20 @@ def summary(data: Dataset) -> list[str]:
                 lines.append(f"  {seen:,} of them are also in {data.block}.train, which flatters the figures")
             lines += [f"  {note}" for note in examples.notes]
     return lines
+
+
+def _about_the_models(trainer: Trainer) -> Iterator[str]:
+    settings, networks = trainer.config.model, trainer.runner.networks
+    for name, network in networks.items():
+        if network.adapter and network.adapter.rows:
+            tokens = trainer.objective.source.tokenizer.convert_ids_to_tokens(network.adapter.tokens)
+            shown = printable(" ".join(tokens), 200)
+            yield f"{name} is new to its special tokens, so their rows are trained too: {shown}"
+    # Stages share these two, so where one has nothing to act on, that is no mistake.
+    if settings.dtype == "bfloat16" and not settings.lora and len(networks) == len(trainer.optimizers):
+        yield "`model.dtype` is for frozen weights, and all are trained. For speed, see `train.precision`"
+    if settings.revision and (not settings.name or os.path.isdir(settings.name)):
+        yield "`model.revision` is not used, because the model is not from the hub"
 
 
 def _describe(data: Dataset, show: Callable[[Example], list[str]]) -> list[str]:

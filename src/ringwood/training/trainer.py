@@ -2,7 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -16,8 +17,8 @@ from ringwood.data.examples import Example
 from ringwood.errors import Diverged
 from ringwood.forest.batch import Branch
 from ringwood.models import proof
+from ringwood.models.keeping import save_model
 from ringwood.models.runner import Runner
-from ringwood.models.saving import save_model
 from ringwood.objectives import OBJECTIVES
 from ringwood.objectives.base import Metrics, Objective, Plan, Term, count_targets, joined_inputs
 from ringwood.objectives.chat import ChatObjective
@@ -40,9 +41,7 @@ class Trainer:
         self.objective, self.ptx = read_data(self.runner)
         self.objective.load_models()
         self.optimizers = {
-            name: Optimizer(
-                trained.network, trained.lr, config.train, self.runner.layout, self.objective.head_pace
-            )
+            name: Optimizer(trained.network, trained.lr, config.train, self.runner.layout, trained.pace)
             for name, trained in self.objective.trained.items()
             if learning
         }
@@ -117,13 +116,23 @@ class Trainer:
             name: optimizer.state() for name, optimizer in self.optimizers.items()
         } | self.objective.state()
 
-    def save_model(self, folder: Path) -> None:
-        tokenizer, about = (
-            self.objective.source.tokenizer,
-            {"task": self.config.task} | self.objective.about(),
-        )
-        with self.runner.whole(self.objective.model, to_save=True) as network:
-            self.mesh.once(lambda: save_model(network, tokenizer, folder, about))
+    def save_model(self, folder: Path, *, trial: bool = False) -> None:
+        """A `trial` tests the saving of an untrained model, and leaves only a stand-in for it."""
+        source, about = self.objective.source, {"task": self.config.task} | self.objective.about()
+        with self._without_gradients(), self.runner.whole(self.objective.model, to_save=True) as network:
+            self.mesh.once(lambda: save_model(network, source, folder, about, trial=trial))
+
+    @contextmanager
+    def _without_gradients(self) -> Iterator[None]:
+        """Between steps they are zeros, whose memory is better lent to the model that is loaded again."""
+        kept = [each for each in self.optimizers.values() if each.network.adds_gradients]
+        for optimizer in kept:
+            optimizer.network.zero_grad()
+        try:
+            yield
+        finally:
+            for optimizer in kept:
+                optimizer.gradients()
 
     def _run(self, term: Term, *, training: bool) -> Metrics:
         """The term's means. In training, its share of the gradient is added too."""

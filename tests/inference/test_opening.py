@@ -1,0 +1,94 @@
+"""A model is used as it was trained, and no override is accepted to be ignored."""
+
+import json
+import shutil
+
+import pytest
+import tiny
+
+import ringwood
+from ringwood import InputError
+from ringwood.inference.opening import open_config
+
+SHORT = ["rollout.max_new_tokens=6"]
+
+
+@pytest.fixture
+def saved(zoo, tmp_path):
+    """`saved(**about)` is a generator with that in its ringwood.json."""
+
+    def save(**about):
+        folder = shutil.copytree(zoo(), tmp_path / "saved")
+        (folder / "ringwood.json").write_text(json.dumps({"format": 1, "task": "grpo"} | about))
+        return folder
+
+    return save
+
+
+def answers(model, records, overrides=()):
+    return [each["prediction"] for each in ringwood.load(model, [*SHORT, *overrides]).predict(records)]
+
+
+def test_a_generator_is_prompted_as_it_was_trained(saved, zoo):
+    model, asked = saved(data={"system": "the dog", "columns": {"prompt": "ask"}}), [{"ask": "a cat"}]
+    with_system = answers(zoo(), [{"system": "the dog", "prompt": "a cat"}])
+    without = answers(zoo(), [{"prompt": "a cat"}])
+    assert answers(model, asked) == with_system != without == answers(model, asked, ["data.system=null"])
+
+
+def test_eval_gives_the_loss_of_training(saved, zoo):
+    model = saved(data={"system": "the dog", "columns": {"prompt": "ask", "completion": "say"}})
+    found = ringwood.evaluate(model, [{"ask": "a cat", "say": "a dog"}], SHORT)
+    assert found == ringwood.evaluate(
+        zoo(), [{"system": "the dog", "prompt": "a cat", "completion": "a dog"}], SHORT
+    )
+
+
+@pytest.mark.parametrize(
+    ("trained", "overrides", "expected"), [(8, [], 256), (900, [], 900), (900, SHORT, 6)]
+)
+def test_a_saved_length_only_raises_the_default(saved, trained, overrides, expected):
+    rollout = open_config(saved(rollout={"max_new_tokens": trained, "stop": ["a"]}), [{}], overrides).rollout
+    assert (rollout.max_new_tokens, rollout.stop, rollout.temperature) == (expected, ["a"], 0)
+
+
+def test_a_later_stage_inherits_nothing(saved, config, zoo):
+    model = str(saved(data={"system": "the dog", "columns": {"prompt": "ask"}}))
+    assert tiny.shown(config("sft", model={"name": model})) == tiny.shown(config("sft"))
+
+
+@pytest.mark.parametrize(
+    "override",
+    [
+        "model.lora.rank=4",
+        "model={dropout: 0.1}",
+        "model.revision=main",
+        "train.lr=0.1",
+        "parallel.processes=2",
+        "data.train=other.jsonl",
+        "rollout.samples=4",
+        "rewards.0.function=length",
+    ],
+)
+def test_an_override_that_would_do_nothing_is_refused(zoo, override):
+    with pytest.raises(InputError, match=r"is for .*Remove it"):
+        ringwood.load(zoo(), [override])
+
+
+def test_an_export_refuses_another_precision(zoo, tmp_path):
+    with pytest.raises(InputError, match="float32"):
+        ringwood.export(zoo("bert", labels=2), "pt2", tmp_path / "export", ["model.dtype=bfloat16"])
+
+
+@pytest.mark.parametrize(
+    ("task", "setting"), [("dpo", {"dropout": 0.1}), ("tag", {"chat_template": "plain"})]
+)
+def test_a_setting_that_a_task_would_ignore_is_refused(config, task, setting):
+    with pytest.raises(InputError, match=f"`model.{next(iter(setting))}`: {task}"):
+        tiny.read(config(task, model=setting))
+    assert tiny.read(config(task, model=setting, defaults=1))
+
+
+def test_a_language_model_is_saved_with_the_template_that_it_was_given(config):
+    model = ringwood.train(config("lm", model={"chat_template": "plain"})).model
+    assert "Assistant:" in (model / "chat_template.jinja").read_text()
