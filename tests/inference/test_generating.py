@@ -4,6 +4,7 @@ import math
 import numpy as np
 import pytest
 import tiny
+from rouge_score.rouge_scorer import RougeScorer
 
 import ringwood
 from ringwood import InputError
@@ -29,6 +30,36 @@ def test_the_win_rate_has_wilsons_interval():
     assert (found["win_rate"], found["winner"]) == (0.8, "model")
     assert found["win_rate_interval"] == pytest.approx([0.584, 0.919], abs=1e-3)
     assert judging.win_rate(np.array([1.0, 0, 0, 0]), np.zeros(4))["winner"] is None
+
+
+def test_the_win_rate_leaves_out_pairs_without_two_scores():
+    found = judging.win_rate(np.array([1, np.nan, -1, 1]), np.array([0, -1, np.nan, 1]))
+    assert [found[name] for name in ("win_rate", "losses", "unscored_pairs")] == [0.75, 0, 2]
+
+
+def test_rouge_l_equals_the_librarys_and_takes_long_texts():
+    random, scorer = np.random.default_rng(0), RougeScorer(["rougeL"])
+    for sizes in random.integers(0, 90, (20, 2)):
+        answer, reference = (" ".join(random.choice(list("abcde"), size)) for size in sizes)
+        expected = scorer.score(reference, answer)["rougeL"].fmeasure
+        assert judging.overlap([answer], [reference])["rougeL"] == pytest.approx(expected)
+    assert judging.overlap(["a b " * 10_000], ["a c " * 10_000])["rougeL"] == 0.5
+
+
+@pytest.mark.parametrize("setting", ["rollout.samples=2", "rollout.top_p=0.5", "rewards.0.function=length"])
+def test_predict_refuses_a_setting_that_it_would_ignore(zoo, setting):
+    with pytest.raises(InputError, match=setting.partition("=")[0].removesuffix(".0.function")):
+        ringwood.load(zoo(), [setting, *SHORT]).predict(["a cat"])
+
+
+def test_eval_leaves_out_answers_without_a_score(zoo, tmp_path):
+    (tmp_path / "judge.py").write_text("def level(level):\n    return level\n")
+    options = [f"rewards.0.function={tmp_path}/judge.py:level", *SHORT]
+    records = [{"prompt": "a", "level": None}, {"prompt": "a", "level": -1}]
+    figures = ringwood.evaluate(zoo(), records, options)
+    assert (figures["reward"], figures["unscored"]) == (-1, 0.5)
+    with pytest.raises(InputError, match="has a score"):
+        ringwood.evaluate(zoo(), records[:1], options)
 
 
 def test_eval_measures_what_the_file_allows(config, zoo):

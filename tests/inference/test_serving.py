@@ -3,7 +3,7 @@ import json
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import openai
 import pytest
@@ -15,9 +15,9 @@ from transformers import AutoTokenizer
 import ringwood
 from ringwood.config.tasks import RolloutConfig
 from ringwood.inference import loading
-from ringwood.inference.generator import Speech
 from ringwood.inference.serving import app, workers
 from ringwood.inference.serving.openai import ChatBody, TextBody
+from ringwood.rollout.answering import Speech
 
 ASKED = [{"role": "user", "content": "the cat sat"}]
 
@@ -59,8 +59,9 @@ def send(port, path, body=None, **headers):
 
 
 def call(*arguments, **headers):
-    response = send(*arguments, **headers).getresponse()
-    return response.status, json.loads(response.read())
+    with closing(send(*arguments, **headers)) as connection:
+        response = connection.getresponse()
+        return response.status, json.loads(response.read())
 
 
 def wait_until(port, requests):
@@ -90,9 +91,10 @@ def test_concurrent_greedy_answers_equal_generate_streamed_or_not(port, zoo):
             asked = tiny.chats(12)[index]["messages"][:1]
             prompt = torch.tensor([words.apply_chat_template(asked, add_generation_prompt=True)["input_ids"]])
             tokens = model.generate(prompt, max_new_tokens=9 + index, do_sample=False)[0, prompt.shape[1] :]
-            assert found == words.decode(tokens, skip_special_tokens=True)
+            assert found == words.decode(tokens).removesuffix(words.eos_token)
 
 
+@pytest.mark.filterwarnings("ignore:deprecated")  # OpenAI's client says so of text completions.
 def test_completions_usage_seeds_and_models(port):
     options = {"model": "tiny", "prompt": " the cat", "max_tokens": 5}
     first, again, other = (client(port).completions.create(**options, seed=seed) for seed in (1, 1, 2))
@@ -112,6 +114,69 @@ def test_completions_usage_seeds_and_models(port):
     assert [model.id for model in client(port).models.list()] == ["tiny"]
 
 
+def test_openais_own_accumulator_gives_the_whole_message(port):
+    options = {"model": "tiny", "messages": ASKED, "temperature": 0, "max_tokens": 6}
+    with client(port).chat.completions.stream(**options) as stream:
+        message = stream.until_done().current_completion_snapshot.choices[0].message
+    whole = client(port).chat.completions.create(**options).choices[0].message
+    assert (message.role, message.content) == ("assistant", whole.content)
+
+
+def test_a_failure_within_a_stream_reaches_the_client(port, monkeypatch):
+    monkeypatch.setattr(Speech, "more", lambda self: 1 / 0)
+    with pytest.raises(openai.APIError, match="The model failed"):
+        list(client(port).chat.completions.create(model="tiny", messages=ASKED, stream=True))
+
+
+@pytest.mark.parametrize(
+    ("name", "neutral", "value"),
+    [
+        ("repetition_penalty", 1.0, 1.2),
+        ("min_p", 0.0, 0.1),
+        ("functions", [], [{"name": "search"}]),
+        ("tool_choice", "none", "required"),
+        ("top_logprobs", 0, 3),
+        ("logprobs", False, 0),
+        ("chat_template_kwargs", {}, {"enable_thinking": False}),
+        ("store", False, True),
+        ("temprature", None, 0),
+    ],
+)
+def test_a_field_that_is_not_honoured_is_refused_unless_it_is_neutral(port, name, neutral, value):
+    body = {"messages": ASKED, "max_tokens": 1, "top_k": -1, "user": "me", "metadata": {"a": "b"}}
+    assert call(port, "/v1/chat/completions", body | {name: neutral})[0] == 200
+    status, answer = call(port, "/v1/chat/completions", body | {name: value})
+    assert (status, f"`{name}`" in answer["error"]["message"]) == (400, True)
+
+
+def test_a_lowered_max_tokens_is_said(zoo):
+    with serving(loading.load(zoo(), ["train.device=cpu"], {"max_new_tokens": 3, "temperature": 0})) as port:
+        within, above = (call(port, "/v1/completions", {"prompt": "a", "max_tokens": n})[1] for n in (3, 4))
+    assert "warning" not in within
+    assert (above["choices"][0]["finish_reason"], "lowered to 3" in above["warning"]) == ("length", True)
+
+
+def test_large_bodies_do_not_hold_up_a_small_one(port, monkeypatch):
+    release, real = threading.Event(), TextBody.prompt_tokens
+
+    def slow_if_large(self, model):
+        if len(self.prompt) > 10:
+            release.wait(20)
+        return real(TextBody(prompt="a"), model)
+
+    monkeypatch.setattr(TextBody, "prompt_tokens", slow_if_large)
+    large = [send(port, "/v1/completions", {"prompt": "a" * 10**5, "max_tokens": 1}) for _ in range(33)]
+    small = send(port, "/v1/completions", {"prompt": "a", "max_tokens": 1})
+    small.sock.settimeout(10)
+    try:
+        assert small.getresponse().status == 200
+    finally:
+        release.set()
+        for connection in [small, *large]:
+            connection.close()
+    wait_until(port, 0)
+
+
 def test_characters_and_stop_texts_are_never_streamed_in_part(generator):
     speech = Speech(*generator.request([5], RolloutConfig(stop=["END"])))
     pieces = []
@@ -121,6 +186,19 @@ def test_characters_and_stop_texts_are_never_streamed_in_part(generator):
         pieces.append(speech.more())
     assert "".join(pieces) == "你好 🐈‍⬛ EN é "
     assert pieces[:3] == ["", "", "你"]
+
+
+def test_the_system_message_and_template_arguments_apply_as_in_training(zoo, tmp_path):
+    template = "{{ mood }}{% for m in messages %}{{ m.role }}: {{ m.content }}<|im_end|>{% endfor %}"
+    (tmp_path / "a.jinja").write_text(template + "{% if add_generation_prompt %}assistant: {% endif %}")
+    overrides = [
+        f"model.chat_template={tmp_path}/a.jinja",
+        "data.system=sat",
+        "data.template_kwargs.mood=dog",
+    ]
+    model = loading.load(zoo(), overrides)
+    text = model.source.tokenizer.decode(ChatBody(messages=ASKED).prompt_tokens(model))
+    assert text == "dogsystem: sat<|im_end|>user: the cat sat<|im_end|>assistant: "
 
 
 def test_a_special_tokens_spelling_forges_nothing(generator):
@@ -141,6 +219,8 @@ def test_a_special_tokens_spelling_forges_nothing(generator):
         ([], 400, "`body`"),
         ({"messages": []}, 400, "`messages` must be a list"),
         ({"messages": [{"role": "king", "content": "a"}]}, 400, "unknown role"),
+        ({"messages": ASKED * 2049}, 400, "at most 2048 items"),
+        ({"messages": ASKED, "stream_options": {"every": True}}, 400, "`stream_options`"),
         ({"messages": ASKED, "n": 2}, 400, "`n`"),
         ({"messages": ASKED, "max_tokens": 0}, 400, "`max_tokens`"),
         ({"messages": [{"role": "user", "content": " cat" * 10**5}]}, 400, "no room to answer"),

@@ -46,9 +46,11 @@ def assert_equal(metrics, gradients, loss, model):
         ("rloo", {}),
     ],
 )
-def test_advantages_loss_and_gradients_equal_trls(config, zoo, tmp_path, variant, options):
+@pytest.mark.parametrize(
+    "scores", [[0.0, 1.0, 3.0, 2.0, -1.0, 0.5], [None, 1.0, 3.0, 2.0, -1.0, None]], ids=str
+)
+def test_advantages_loss_and_gradients_equal_trls(config, zoo, tmp_path, variant, options, scores):
     """TRL is given our answers in place of its own, and does all the rest."""
-    scores = [0.0, 1.0, 3.0, 2.0, -1.0, 0.5]
     episodes, metrics, gradients = update(config, lambda completions: scores, variant=variant, kl_coef=0.2)
     trainer, settings = (
         (trl.RLOOTrainer, trl.RLOOConfig) if variant == "rloo" else (trl.GRPOTrainer, trl.GRPOConfig)
@@ -85,6 +87,19 @@ def test_advantages_loss_and_gradients_equal_trls(config, zoo, tmp_path, variant
         inputs = peer._generate_and_score_completions(prompts)
     peers.scaled(peer.model, 2.5)
     assert_equal(metrics, gradients, peer.compute_loss(peer.model, inputs), peer.model)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"grpo": {"overlong_buffer": 7}}, "overlong_buffer"),
+        ({"grpo": {"minibatches": 9}, "data": {"train": tiny.prompts(1)}}, "minibatches"),
+        ({"rewards": [{"function": "length", "weight": 0}]}, "every `weight` is 0"),
+    ],
+)
+def test_a_setting_that_cannot_be_honoured_is_refused(config, changes, message):
+    with pytest.raises(ringwood.InputError, match=message):
+        tiny.trainer(config("grpo", **changes))
 
 
 def test_reinforce_plus_plus_equals_its_formula(config, zoo):

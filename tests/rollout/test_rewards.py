@@ -1,3 +1,7 @@
+import asyncio
+import sys
+
+import numpy as np
 import pytest
 import tiny
 import torch
@@ -24,7 +28,10 @@ def test_a_reward_model_reads_the_chat_in_its_own_template(config, zoo):
     folder = zoo("gpt2", labels=1)
     episodes = rollout(config, [{"model": folder}])
     judge, words = tiny.plain_scorer(folder), AutoTokenizer.from_pretrained(folder)
-    for sample in episodes.samples:
+    # A special token in an answer reaches the judge as text, so that it forges no turn.
+    ordinary = [s for s in episodes.samples if not any(t in s["answer"] for t in words.all_special_tokens)]
+    assert ordinary
+    for sample in ordinary:
         messages = tiny.chat(sample["prompt"], sample["answer"])["messages"]
         tokens = torch.tensor([words.apply_chat_template(messages)["input_ids"]])
         assert sample["reward"] == pytest.approx(judge(tokens).logits.item(), abs=1e-4)
@@ -49,9 +56,61 @@ def test_functions_get_the_columns_and_are_summed_with_weights(config, tmp_path)
     assert seen["completions"][1][0]["role"] == "assistant"
 
 
+async def later(completions):
+    await asyncio.sleep(0)
+    return [0, 1, 1, 0, 1]
+
+
+async def leaves(completions):
+    sys.exit(0)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        later,
+        lambda completions: (score for score in [0, 1, 1, 0, 1]),
+        lambda completions: (False, True, np.True_, np.float32(0), torch.tensor(1.0)),
+        lambda completions: np.array([0, 1, 1, 0, 1]) > 0,
+        lambda completions: torch.tensor([[0.0], [1], [1], [0], [1]], requires_grad=True).bfloat16(),
+    ],
+)
+def test_scores_may_come_in_any_usual_form(config, function):
+    assert rollout(config, [{"function": function}]).scores == [0, 1, 1, 0, 1]
+
+
+@pytest.mark.parametrize(("error", "named", "most"), [(KeyError, True, 64), (ConnectionError, False, 32)])
+def test_finding_the_record_at_fault_costs_little_and_an_outage_nothing(config, error, named, most):
+    sizes = []
+
+    def judge(level):
+        sizes.append(len(level))
+        if 21 in level:
+            raise error("no")
+        return level
+
+    with pytest.raises(InputError, match=error.__name__) as failure:
+        rollout(config, [{"function": judge}], [{"prompt": "a", "level": n + 1} for n in range(32)])
+    assert ("record 21," in str(failure.value)) == named
+    assert sum(sizes) <= most
+    assert len(sizes) <= 7
+
+
+def test_a_file_that_exits_as_it_is_imported_is_named(config, tmp_path):
+    (tmp_path / "script.py").write_text("import sys\nsys.exit(0)\n")
+    with pytest.raises(InputError, match=r"cannot import.*SystemExit.*script\.py, line 2"):
+        rollout(config, [{"function": f"{tmp_path}/script.py:score"}])
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
     [
+        (lambda completions: sys.exit(0), "raised SystemExit"),
+        (leaves, "raised SystemExit"),
+        (lambda completions: (1 / 0 for _ in completions), "raised ZeroDivisionError"),
+        (lambda completions: torch.tensor(1.0), "must return a list of 5 scores, not 1.0"),
+        (lambda completions: torch.ones(5, 2), r"gave \[1.0, 1.0\] for"),
+        (lambda completions: {1, 2, 3, 4, 5}, "must return a list of 5 scores"),
         (lambda completions: 1 / 0, r"raised ZeroDivisionError.*test_rewards\.py, line"),
         (lambda completions: [1.0], "must return a list of 5 scores"),
         (lambda completions: [0, 0, float("nan"), 0, 0], "gave nan for data.train, record 3"),

@@ -32,7 +32,8 @@ class RewardConfig(Block):
     """Instead of `model`: `file.py:name`, `package.module:name`, a callable, or `math`, `regex` or
     `length`."""
     column: str | None = None
-    """For `math`: the right answers. By default `answer`, `gt_answer`, `ground_truth` or `solution`."""
+    """For `math`: the right answers, such as `extra_info.answer`. By default `answer`, `gt_answer`,
+    `ground_truth`, `solution`, `final_answer`, `expected_answer` or `reward_model.ground_truth`."""
     pattern: str | None = None
     """For `regex`: what an answer must contain to get 1."""
     target: NonNegativeInt | None = None
@@ -40,7 +41,7 @@ class RewardConfig(Block):
     label: int | str | None = None
     """For a model with several classes: the one whose probability is the reward."""
     weight: float = 1.0
-    """Rewards are summed with these weights."""
+    """Rewards are summed with these weights. At 0, a reward is only logged."""
     name: str | None = None
     """Its name in the metrics. By default the function's or the model's."""
 

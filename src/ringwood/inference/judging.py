@@ -1,7 +1,7 @@
 """How good a generator's answers are: beside reference answers, by rewards, and against another model."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -11,8 +11,9 @@ from scipy.stats import binomtest
 
 from ringwood.config.data import DataConfig
 from ringwood.data import shapes
-from ringwood.data.files import Record
+from ringwood.data.files import Record, placed
 from ringwood.data.messages import BadRecord
+from ringwood.data.readers import Prompt, Prompts
 from ringwood.data.shapes import Fields
 from ringwood.errors import InputError
 from ringwood.inference.generator import Generator
@@ -30,12 +31,19 @@ def judge(model: Generator, records: Sequence[Record], rival: Generator | None) 
         dict.fromkeys(name for record in records if isinstance(record.content, dict) for name in record.value)
     )
     rewards = Rewards(model.runner, columns) if model.config.rewards else None
+    if rewards:
+        rewards.require_golds(lambda: _prompts(records, model.config.data))
     references = [reference_answer(record, model.config.data) for record in records]
 
     def measure(each: Generator) -> tuple[dict[str, Any], Any]:
         exchanges, answers = zip(*each.exchanges(records), strict=True)
         texts = [exchange.answer for exchange in exchanges]
         scores, figures = rewards(exchanges) if rewards else (None, {})
+        if rewards and figures["reward"] is None:
+            raise InputError(
+                f"`rewards`: none of the {len(records):,} answers has a score. A reward needs a weight "
+                "other than 0, and must return a number where it applies."
+            )
         figures |= lengths(answers)
         known = [(text, right) for text, right in zip(texts, references, strict=True) if right is not None]
         return figures | distinct(texts) | (overlap(*zip(*known, strict=True)) if known else {}), scores
@@ -45,6 +53,13 @@ def judge(model: Generator, records: Sequence[Record], rival: Generator | None) 
         theirs, their_scores = measure(rival)
         figures |= win_rate(scores, their_scores) | {"against": theirs}
     return {"count": len(records)} | figures
+
+
+def _prompts(records: Sequence[Record], settings: DataConfig) -> Iterator[Prompt]:
+    for record in records:
+        with placed(record):
+            prompt = Prompts.parse(record, settings)
+        yield prompt
 
 
 def reference_answer(record: Record, settings: DataConfig) -> str | None:
@@ -61,14 +76,32 @@ def overlap(answers: Sequence[str], references: Sequence[str]) -> dict[str, floa
 
     is_chinese = any(re.search(f"[{UNSPACED}]", text) for text in references)
     # ROUGE's own tokenizer keeps only a to z and digits.
-    rouge = RougeScorer(["rouge1", "rouge2", "rougeL"], tokenizer=_Words())
+    rouge = RougeScorer(["rouge1", "rouge2"], tokenizer=_Words())
     each = list(map(rouge.score, references, answers, strict=True))
     return {
         "bleu": BLEU(tokenize="zh" if is_chinese else "13a", force=True)
         .corpus_score(answers, [references])
         .score,
         "chrf": CHRF().corpus_score(answers, [references]).score,
-    } | {name: fmean(scores[name].fmeasure for scores in each) for name in each[0]}
+        **{name: fmean(scores[name].fmeasure for scores in each) for name in each[0]},
+        "rougeL": fmean(map(_rouge_l, answers, references, strict=True)),
+    }
+
+
+def _rouge_l(answer: str, reference: str) -> float:
+    """By Allison and Dix's bit-parallel longest common subsequence.
+
+    rouge-score fills a table with a cell for each pair of words, which takes gigabytes for long texts.
+    """
+    short, long = sorted(map(_Words().tokenize, (answer, reference)), key=len)
+    places: dict[str, int] = {}
+    for place, word in enumerate(short):
+        places[word] = places.get(word, 0) | 1 << place
+    row = full = (1 << len(short)) - 1
+    for word in long:
+        matches = row & places.get(word, 0)
+        row = ((row + matches) | (row - matches)) & full
+    return 2 * (len(short) - row.bit_count()) / max(len(short) + len(long), 1)
 
 
 def distinct(answers: Sequence[str]) -> dict[str, float]:
@@ -79,7 +112,13 @@ def distinct(answers: Sequence[str]) -> dict[str, float]:
 
 
 def win_rate(ours: np.ndarray, theirs: np.ndarray) -> dict[str, Any]:
-    """A tie counts as half a win. The interval is Wilson's at 95%, taken over the pairs that do not tie."""
+    """A tie counts as half a win. The interval is Wilson's at 95%, taken over the pairs that do not tie.
+
+    A pair counts only if both answers have a score.
+    """
+    if not (is_judged := ~np.isnan(ours - theirs)).any():
+        raise InputError("`--against`: the rewards score both models' answers for no prompt.")
+    ours, theirs = ours[is_judged], theirs[is_judged]
     is_tie = np.isclose(ours, theirs, rtol=1e-5, atol=1e-5)  # Equal answers may differ by rounding.
     wins, ties, count = int(((ours > theirs) & ~is_tie).sum()), int(is_tie.sum()), len(ours)
     decided = count - ties
@@ -92,7 +131,7 @@ def win_rate(ours: np.ndarray, theirs: np.ndarray) -> dict[str, Any]:
         "ties": ties,
         "losses": decided - wins,
         "winner": "model" if low > 0.5 else "against" if high < 0.5 else None,
-    }
+    } | ({} if is_judged.all() else {"unscored_pairs": int((~is_judged).sum())})
 
 
 class _Words:

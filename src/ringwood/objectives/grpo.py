@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from ringwood.data.examples import Example
+from ringwood.errors import InputError
 from ringwood.objectives import losses
-from ringwood.objectives.advantages import group_advantages, whitened
+from ringwood.objectives.advantages import equal_groups, group_advantages, whitened
 from ringwood.objectives.base import Item, Plan, Term, count_targets
 from ringwood.objectives.on_policy import OnPolicy
 from ringwood.rollout.episodes import Episodes
@@ -21,13 +22,19 @@ class GRPO(OnPolicy):
         self.settings = self.config.grpo
         # RLOO and REINFORCE++ take the KL from the reward. The others add it to the loss.
         self.kl_in_reward = self.settings.variant in ("rloo", "reinforce++")
+        if self.settings.overlong_buffer > self.config.rollout.max_new_tokens and self.config.defaults > 1:
+            raise InputError(
+                f"`grpo.overlong_buffer` is {self.settings.overlong_buffer}, but an answer has at most "
+                f"{self.config.rollout.max_new_tokens} tokens. Lower it, or raise `rollout.max_new_tokens`."
+            )
         self.load_rollouts(with_reference=self.settings.kl_coef > 0)
+        self.rollouts.train_on(self.data)
 
     @override
     def prepare(self, step: int, examples: Sequence[Example]) -> Plan:
         settings, episodes = self.settings, self.rollouts.run(examples, step)
         rewards = self._rewards(episodes)
-        is_equal = (rewards == rewards[:, :1]).all(1)
+        is_equal = equal_groups(rewards)
         advantages = self._advantages(rewards, episodes)
         used = [
             index
@@ -42,7 +49,7 @@ class GRPO(OnPolicy):
         return Plan(updates, episodes.metrics | {"equal_groups": float(is_equal.double().mean())})
 
     def _rewards(self, episodes: Episodes) -> Tensor:
-        """A row for each prompt."""
+        """A row for each prompt. No penalty gives a score to an answer that has none."""
         settings, rollout = self.settings, self.config.rollout
         rewards = torch.tensor(episodes.scores, dtype=torch.float64)
         if buffer := settings.overlong_buffer:

@@ -62,6 +62,7 @@ class PPO(OnPolicy):
     @override
     def load_models(self) -> None:
         self.load_rollouts(with_reference=True)
+        self.rollouts.train_on(self.data)
         critic_lr = self.config.ppo.critic_lr
         self.critic = self.train(
             "critic", self._load_critic(), self.config.train.lr if critic_lr is None else critic_lr
@@ -70,7 +71,14 @@ class PPO(OnPolicy):
     @override
     def prepare(self, step: int, examples: Sequence[Example]) -> Plan:
         settings = self.config.ppo
-        episodes = self.rollouts.run(examples, step)
+        # An answer with no score has no return, so it can teach neither the policy nor the critic.
+        episodes = self.rollouts.run(examples, step).scored()
+        if not episodes.branches:
+            networks = {"value": self.critic, "policy": self.model}
+            idle = [
+                Term(name, network, [], losses.language_modelling, 1) for name, network in networks.items()
+            ]
+            return Plan([idle], episodes.metrics)
         experience, count = Experience(episodes, settings), len(episodes.branches)
         first, *later = self.minibatches(step, count, settings.passes, settings.minibatches)
         # The critic's first update gives the old values of its own answers. Only the rest need a pass.

@@ -17,6 +17,11 @@ def before_and_after(samples: Samples) -> tuple[Samples, Samples]:
     return [s for s in samples if s["step"] == first], [s for s in samples if s["step"] == last]
 
 
+def rewards(samples: Samples) -> list[float]:
+    """Of the answers that have one."""
+    return [sample["reward"] for sample in samples if sample["reward"] is not None]
+
+
 def question(sample: dict[str, Any]) -> str:
     return sample["prompt"] if isinstance(sample["prompt"], str) else sample["prompt"][-1]["content"]
 
@@ -33,8 +38,12 @@ def show_before_and_after(samples: Samples) -> None:
 
 
 def _cells(sample: dict[str, Any]) -> tuple[str, str]:
-    return printable(sample["answer"], 300), f"{sample['reward']:.2f}"
+    return printable(sample["answer"], 300), _shown(sample["reward"])
 
 
-def _mean_reward(samples: list[dict[str, Any]]) -> str:
-    return f"{fmean(sample['reward'] for sample in samples):.2f}"
+def _mean_reward(samples: Samples) -> str:
+    return _shown(fmean(scores) if (scores := rewards(samples)) else None)
+
+
+def _shown(reward: float | None) -> str:
+    return "none" if reward is None else f"{reward:.2f}"

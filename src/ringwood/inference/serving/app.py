@@ -4,8 +4,8 @@ import asyncio
 import json
 import secrets
 import socket
-from collections.abc import Awaitable
-from contextlib import ExitStack
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack, nullcontext
 from typing import Any
 
 import uvicorn
@@ -22,10 +22,11 @@ from ringwood.data.messages import BadRecord
 from ringwood.errors import InputError
 from ringwood.inference.generator import Generator
 from ringwood.inference.predictors import Predictor
-from ringwood.inference.serving.openai import ChatBody, Completion, Settings, TextBody
+from ringwood.inference.serving.openai import ChatBody, Completion, Settings, TextBody, error_body
 from ringwood.inference.serving.workers import Generating, Predicting, Worker
 
 MOST_BYTES = 2**20
+LARGE_BYTES = 2**15
 MOST_RECORDS = 1024
 BODY_SECONDS = 30
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
@@ -43,10 +44,10 @@ def listen(host: str, port: int) -> socket.socket:
 
 def serve(model: Predictor, name: str, listener: socket.socket, key: str | None) -> None:
     host, port, *_ = listener.getsockname()
+    app = make_app(model, name, key, is_local=host in LOOPBACK)
     say(f"Serving {name} at http://{f'[{host}]' if ':' in host else host}:{port}")
     if not key and host not in LOOPBACK:
         say("Anyone who can reach that address can use the model. Set RINGWOOD_API_KEY to require a key.")
-    app = make_app(model, name, key, is_local=host in LOOPBACK)
     uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=5)).run([listener])
 
 
@@ -79,23 +80,23 @@ def make_app(model: Predictor, name: str, key: str | None, *, is_local: bool) ->
 
     @app.exception_handler(Refusal)
     async def explain(request: Request, refusal: Refusal) -> Response:
-        kind = "invalid_request_error" if refusal.status_code < 500 else "server_error"
-        return _json(
-            {"error": {"message": refusal.detail, "type": kind}}, refusal.status_code, refusal.headers
-        )
+        return _json(error_body(refusal.status_code, refusal.detail), refusal.status_code, refusal.headers)
 
     return app
 
 
 def _generating(routes: APIRouter, model: Generator, name: str) -> Worker[Any]:
-    worker = Generating(model)
+    worker, reader = Generating(model), _Reader()
 
     async def complete(request: Request, kind: type[Settings]) -> Response:
+        def completion_of(value: Any) -> Completion:
+            body = kind.model_validate(value)
+            return Completion(worker, name, body, body.speech(model))
+
         with ExitStack() as held:
             held.enter_context(worker.place())
             try:
-                body = kind.model_validate(await _body(request))
-                completion = Completion(worker, name, body, await asyncio.to_thread(body.speech, model))
+                completion = await reader.read(request, completion_of)
             except ValidationError as error:
                 problem = error.errors()[0]
                 raise HTTPException(
@@ -103,7 +104,7 @@ def _generating(routes: APIRouter, model: Generator, name: str) -> Worker[Any]:
                 ) from None
             except BadRecord as error:
                 raise HTTPException(400, f"Cannot answer: {error}.") from None
-            if body.stream:
+            if completion.body.stream:
                 return _Events(completion.events(), held.pop_all())
             return await _unless_the_client_leaves(request, completion.whole())
 
@@ -119,13 +120,13 @@ def _generating(routes: APIRouter, model: Generator, name: str) -> Worker[Any]:
 
 
 def _predicting(routes: APIRouter, model: Predictor) -> Worker[Any]:
-    worker = Predicting(model)
+    worker, reader = Predicting(model), _Reader()
 
     @routes.post("/predict")
     async def predict(request: Request) -> Response:
         """A record gives a result, and a list gives a list."""
         with worker.place():
-            body = await _body(request)
+            body = await reader.read(request, lambda value: value)
             values = body if isinstance(body, list) else [body]
             if len(values) > MOST_RECORDS:
                 raise HTTPException(413, f"Send at most {MOST_RECORDS:,} records at a time.")
@@ -160,7 +161,22 @@ class _Events(StreamingResponse):
                 await self.events.aclose()
 
 
-async def _body(request: Request) -> Any:
+class _Reader:
+    """Reads bodies in threads, so that the event loop goes on serving.
+
+    Large ones take turns. Together they would fill the pool of threads, and a small one would wait for all.
+    """
+
+    def __init__(self) -> None:
+        self.turn = asyncio.Lock()
+
+    async def read[T](self, request: Request, convert: Callable[[Any], T]) -> T:
+        data = await _received(request)
+        async with self.turn if len(data) > LARGE_BYTES else nullcontext():
+            return await asyncio.to_thread(lambda: convert(_parsed(data)))
+
+
+async def _received(request: Request) -> bytearray:
     data = bytearray()
     try:
         async with asyncio.timeout(BODY_SECONDS):
@@ -168,11 +184,16 @@ async def _body(request: Request) -> Any:
                 data += chunk
                 if len(data) > MOST_BYTES:
                     raise HTTPException(413, f"A request may have at most {MOST_BYTES:,} bytes.")
+    except TimeoutError, ClientDisconnect:
+        raise HTTPException(408, f"The request did not arrive whole within {BODY_SECONDS} seconds.") from None
+    return data
+
+
+def _parsed(data: bytearray) -> Any:
+    try:
         value = json.loads(data)
         require_shallow(value)
         json.dumps(value, ensure_ascii=False, allow_nan=False).encode()  # Refuses half of a surrogate pair.
-    except TimeoutError, ClientDisconnect:
-        raise HTTPException(408, f"The request did not arrive whole within {BODY_SECONDS} seconds.") from None
     except (ValueError, RecursionError, BadRecord) as error:
         raise HTTPException(400, f"The body is not JSON that can be read: {error!s:.200}.") from None
     return value

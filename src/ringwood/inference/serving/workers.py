@@ -14,8 +14,9 @@ from fastapi import HTTPException
 
 from ringwood.data.files import Record
 from ringwood.errors import InputError
-from ringwood.inference.generator import Generator, Speech
+from ringwood.inference.generator import Generator
 from ringwood.inference.predictors import Predictor
+from ringwood.rollout.answering import Speech
 
 MOST_REQUESTS = 256
 # Clients that send together are worth waiting for: one pass then reads all their prompts.
