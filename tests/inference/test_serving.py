@@ -20,6 +20,7 @@ from ringwood.inference.serving.openai import ChatBody, TextBody
 from ringwood.rollout.answering import Speech
 
 ASKED = [{"role": "user", "content": "the cat sat"}]
+CALL = {"function": {"name": "search", "arguments": "{}"}}
 
 
 @contextmanager
@@ -219,6 +220,7 @@ def test_a_special_tokens_spelling_forges_nothing(generator):
         ([], 400, "`body`"),
         ({"messages": []}, 400, "`messages` must be a list"),
         ({"messages": [{"role": "king", "content": "a"}]}, 400, "unknown role"),
+        ({"messages": [*ASKED, {"role": "assistant", "tool_calls": [CALL] * 2049}]}, 400, "2,048 tool calls"),
         ({"messages": ASKED * 2049}, 400, "at most 2048 items"),
         ({"messages": ASKED, "stream_options": {"every": True}}, 400, "`stream_options`"),
         ({"messages": ASKED, "n": 2}, 400, "`n`"),

@@ -97,6 +97,8 @@ class ChatBody(Settings):
 
     def prompt_tokens(self, model: Generator) -> list[int]:
         chat = Chat(messages.messages(self.messages, "messages"))
+        if sum(len(turn.get("tool_calls", ())) for turn in chat.messages) > MOST_MESSAGES:
+            raise messages.BadRecord(f"a chat may have at most {MOST_MESSAGES:,} tool calls")
         return model.tokens(with_settings(chat, model.config.data))
 
 
