@@ -11,24 +11,24 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-# How far a learnt row stands out from all others, and from zero, as a share of a usual row's length.
-LEAST_MARGIN = 0.15
+# As shares of a usual row's distance from the mean row. In SmolLM2, the rows of a chat's marks are 0.03 from
+# another in the base model and 0.17 in the instruct model. Those of words are 0.9 from any other, or more.
+NEAR_ANOTHER, NEAR_NOTHING = 0.1, 0.4
 ROWS_AT_ONCE = 4096
 FULL_PACE_WIDTH = 1024
 
 
 @torch.no_grad()
 def has_unlearnt_rows(table: Tensor, tokens: Collection[int]) -> bool:
-    """Whether, even in its own direction, one of these tokens' rows is hardly ahead of another."""
+    """Whether one of these tokens' rows is nearly another's, the mean, or zero."""
     ids = torch.tensor(sorted(tokens))
-    sample = table[:: len(table) // ROWS_AT_ONCE + 1].float()
-    centre, rows = sample.mean(0), table[ids].float()
-    directions = F.normalize(rows - centre, dim=1)
-    reach = torch.cat([part.float() @ directions.T for part in table.split(ROWS_AT_ONCE)])
-    own = reach.gather(0, ids[None])[0]
-    margins = own - reach.scatter(0, ids[None], -torch.inf).amax(0)
-    usual = (sample - centre).norm(dim=1).median()
-    return bool(torch.minimum(margins, rows.norm(dim=1)).min() < LEAST_MARGIN * usual)
+    sample, rows = table[:: len(table) // ROWS_AT_ONCE + 1].float(), table[ids].float()
+    mean = sample.mean(0)
+    usual = (sample - mean).norm(dim=1).median()
+    to_others = torch.cat([torch.cdist(part.float(), rows) for part in table.split(ROWS_AT_ONCE)])
+    to_others.scatter_(0, ids[None], torch.inf)
+    to_nothing = torch.cat([rows, rows - mean]).norm(dim=1)
+    return bool(to_others.min() < NEAR_ANOTHER * usual or to_nothing.min() < NEAR_NOTHING * usual)
 
 
 def row_pace(width: int) -> float:
