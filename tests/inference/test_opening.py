@@ -92,3 +92,16 @@ def test_a_setting_that_a_task_would_ignore_is_refused(config, task, setting):
 def test_a_language_model_is_saved_with_the_template_that_it_was_given(config):
     model = ringwood.train(config("lm", model={"chat_template": "plain"})).model
     assert "Assistant:" in (model / "chat_template.jinja").read_text()
+
+
+def test_chat_uses_the_saved_system_message_and_variables(saved, zoo, command):
+    model = saved(data={"system": "the dog", "template_kwargs": {"lead": "a cat"}})
+    (model / "chat_template.jinja").write_text("{{ lead }}" + tiny.CHATML)
+    options = [*SHORT, "rollout.temperature=0"]
+    told = [f"model.chat_template=a cat{tiny.CHATML}", "data.system=the dog"]
+    found, expected, without = (
+        command("chat", name, *options, *more, stdin="hello\n")[:2]
+        for name, more in [(model, []), (zoo(), told), (model, ["data.template_kwargs.lead=a dog"])]
+    )
+    assert found == expected != without
+    assert found[0] == 0

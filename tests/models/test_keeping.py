@@ -62,6 +62,17 @@ def test_a_model_that_loads_as_another_is_not_put_in_place(
     assert contents(folder) == before
 
 
+def test_a_tokenizer_that_transformers_would_replace_stops_the_check(config, zoo):
+    model = {
+        "name": None,
+        "architecture": "qwen2",
+        "tokenizer": zoo("gpt2", "llama"),
+        "settings": tiny.GROUPED,
+    }
+    with pytest.raises(RunError, match="as a Qwen2Tokenizer"):
+        ringwood.check(config("lm", model=model))
+
+
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_the_trial_sees_a_wrong_merge_before_any_training(config, tmp_path, monkeypatch, dtype):
     trainer = tiny.trainer(config("sft", model={"lora": {}, "dtype": dtype}))

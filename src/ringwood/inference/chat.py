@@ -7,7 +7,7 @@ from importlib import import_module
 from ringwood.console import say
 from ringwood.data.messages import BadRecord, Message
 from ringwood.data.messages import say as turn
-from ringwood.data.shapes import Chat
+from ringwood.data.shapes import Chat, with_settings
 from ringwood.inference.generator import Generator
 
 
@@ -17,7 +17,6 @@ def chat(model: Generator) -> None:
         with suppress(ImportError):
             import_module("readline")  # Importing it gives `input` line editing and history.
         say("/new starts again. Ctrl-C stops an answer, and Ctrl-D leaves.")
-    opening = [turn("system", system)] if (system := model.config.data.system) else []
     history: list[Message] = []
     with suppress(EOFError, KeyboardInterrupt):
         while True:
@@ -26,16 +25,20 @@ def chat(model: Generator) -> None:
                 history = []
             elif words:
                 try:
-                    asked = _fitted(model, opening, [*history, turn("user", words)])
-                    history = [*asked, turn("assistant", _answer(model, Chat(opening + asked)))]
+                    asked = _fitted(model, [*history, turn("user", words)])
+                    history = [*asked, turn("assistant", _answer(model, _chat(model, asked)))]
                 except BadRecord as error:
                     say(f"Cannot answer: {error}.")
 
 
-def _fitted(model: Generator, opening: list[Message], turns: list[Message]) -> list[Message]:
+def _chat(model: Generator, turns: list[Message]) -> Chat:
+    return with_settings(Chat(turns), model.config.data)
+
+
+def _fitted(model: Generator, turns: list[Message]) -> list[Message]:
     room = model.limit - min(model.config.rollout.max_new_tokens, model.limit // 2)
     kept = turns
-    while len(kept) > 1 and len(model.tokens(Chat(opening + kept))) > room:
+    while len(kept) > 1 and len(model.tokens(_chat(model, kept))) > room:
         kept = kept[2:]
     if len(kept) < len(turns):
         say("(The oldest turns no longer fit, and are forgotten.)")

@@ -9,6 +9,7 @@ from ringwood.config.overrides import parse_override
 from ringwood.config.schema import Config
 from ringwood.config.stages import load_answering, load_stages
 from ringwood.console import say
+from ringwood.data.saved_columns import with_saved_columns
 from ringwood.errors import InputError
 from ringwood.models.loading import ModelSource, quiet_transformers
 
@@ -51,18 +52,19 @@ def open_config(
         source.require_own_vocabulary()
         if source.has_lost_about:
             say(f"{name} has lost its ringwood.json, so it is used as a plain model, not as it was trained.")
-    about, is_chat = source.about, task in ("sft", "reward")
-    if length := about.get("max_length"):
-        values["data"]["max_length"] = length
-    if as_trained or is_chat:
-        values["data"] |= about.get("data", {})
+    about = source.about
+    # To predict, a classifier or tagger finds its own inputs' columns.
+    reading = dict(about.get("data", {})) if as_trained or task in ("sft", "reward") else {}
+    columns = reading.pop("columns", {})
+    values["data"] |= reading | ({"max_length": length} if (length := about.get("max_length")) else {})
     if as_trained and task in ("classify", "tag", "mlm") and task in about:
         values[task] = about[task]
-    if task != "sft":
-        return _config(values, overrides)
-    own = _within(overrides, "rollout", "rewards")
-    config = _config(values, [text for text in overrides if text not in own])
-    return config.model_copy(update=dict(load_answering({"rollout": _as_trained(rollout, about)}, own)))
+    answering = _within(overrides, "rollout", "rewards") if task == "sft" else []
+    config = _config(values, [text for text in overrides if text not in answering])
+    changes: dict[str, Any] = {"data": with_saved_columns(config.data, columns)}
+    if task == "sft":
+        changes |= dict(load_answering({"rollout": _as_trained(rollout, about)}, answering))
+    return config.model_copy(update=changes)
 
 
 def _as_trained(rollout: dict[str, Any], about: dict[str, Any]) -> dict[str, Any]:

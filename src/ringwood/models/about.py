@@ -29,6 +29,7 @@ class _About(_Versioned):
     """The rest of a classifier's or tagger's is validated with its labelling."""
 
     task: Task
+    takes_pairs: bool | None = None
     max_length: PositiveInt | None = None
     dense_scale: list[Any] = []
     labels: list[str] = []
@@ -67,8 +68,8 @@ def _validated(about: dict[str, Any]) -> dict[str, Any]:
         block: {key: value for key, value in about.get(block, {}).items() if key in keys}
         for block, keys in KEPT.items()
     }
-    DataConfig.model_validate(kept["data"] | {"train": [{}]})
-    RolloutConfig.model_validate(kept["rollout"])
+    DataConfig.model_validate(kept["data"] | {"train": [{}]}, strict=True)
+    RolloutConfig.model_validate(kept["rollout"], strict=True)
     return about | kept
 
 

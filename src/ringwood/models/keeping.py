@@ -42,17 +42,18 @@ def save_model(
     if trial and network.adapter:
         network.adapter.stir()
     branches, dtype = _examples(network), network.model.dtype
-    trained = _behaviour(network, source.tokenizer, branches)
+    trained = _behaviour(network, branches)
     with ExitStack() as drafts:
         draft = drafts.enter_context(written_whole(folder, STALE))
         if network.adapter:
             write_adapter(network, drafts.enter_context(written_whole(folder.with_name("adapter"), STALE)))
         write_model(network, source.tokenizer, draft, about)
         _make_room(network)
-        if fault := _fault(source.saved_at(draft), dtype, branches, trained):
+        saved = source.saved_at(draft)
+        if fault := _fault(saved, source.tokenizer, dtype, branches, trained):
             raise RunError(
-                f"Saved and loaded again, the model is not the trained one: {fault}. So it was not put in "
-                "place. Checkpoints, and any earlier model, are as they were."
+                f"Saved and loaded again, the model is not the trained one: {fault}. It was not put in "
+                "place, and checkpoints and any earlier model are as they were."
             )
 
 
@@ -63,9 +64,17 @@ def _make_room(network: Network) -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
-def _fault(source: ModelSource, dtype: torch.dtype, branches: list[Branch], trained: Behaviour) -> str | None:
+def _fault(
+    source: ModelSource,
+    tokenizer: PreTrainedTokenizerBase,
+    dtype: torch.dtype,
+    branches: list[Branch],
+    trained: Behaviour,
+) -> str | None:
     try:
-        saved = _behaviour(_loaded(source, dtype), source.tokenizer, branches)
+        if fault := _tokenizer_fault(source.tokenizer, tokenizer):
+            return fault
+        saved = _behaviour(_loaded(source, dtype), branches)
     except InputError as error:
         return str(error).removesuffix(".")
     for name, value in trained.settings.items():
@@ -102,26 +111,34 @@ def _examples(network: Network) -> list[Branch]:
 
 
 @torch.no_grad()
-def _behaviour(network: Network, tokenizer: PreTrainedTokenizerBase, branches: list[Branch]) -> Behaviour:
+def _behaviour(network: Network, branches: list[Branch]) -> Behaviour:
     if not network.is_small:
         network.model.set_attn_implementation("eager")
-    settings = _tokenizing(tokenizer) | {"labels": network.model.config.id2label}
+    settings: dict[str, Any] = {"labels": network.model.config.id2label}
     if isinstance(network, LanguageModel):
         settings["end tokens"] = network.end_tokens
     return Behaviour(list(map(network.eval().own_outputs, branches)), network.heads.state_dict(), settings)
 
 
-def _tokenizing(tokenizer: PreTrainedTokenizerBase) -> dict[str, Any]:
-    spread = range(0, len(tokenizer), len(tokenizer) // 200 + 1)
-    texts = [
-        TEXT,
-        tokenizer.decode(list(spread)),
-        "a".join(map(str, tokenizer.added_tokens_decoder.values())),
-    ]
+def _tokenizer_fault(saved: PreTrainedTokenizerBase, trained: PreTrainedTokenizerBase) -> str | None:
+    spread = list(range(0, len(trained), len(trained) // 200 + 1))
+    texts = [TEXT, trained.decode(spread), "a".join(map(str, trained.added_tokens_decoder.values()))]
+    found, expected = (_tokenizing(tokenizer, texts) for tokenizer in (saved, trained))
+    if not (changed := [name for name in expected if found[name] != expected[name]]):
+        return None
+    if type(saved) is type(trained):
+        return f"its {changed[0]} changed"
+    return (
+        f"its {changed[0]} changed, because transformers loads any tokenizer of this architecture as a "
+        f"{type(saved).__name__}. Use such a tokenizer, or another architecture, such as llama"
+    )
+
+
+def _tokenizing(tokenizer: PreTrainedTokenizerBase, texts: list[str]) -> dict[str, Any]:
     templates = tokenizer.chat_template or {}
     templates = {"default": templates} if isinstance(templates, str) else templates
     return {
-        "tokenizer's ids": (len(tokenizer), tokenizer(texts, verbose=False)["input_ids"]),
+        "tokenizer's ids": tokenizer(texts, verbose=False)["input_ids"],
         "tokenizer's special tokens": (tokenizer.bos_token_id, tokenizer.eos_token_id),
         # To Jinja, all kinds of line ending are the same.
         "chat template": {name: text.splitlines() for name, text in templates.items()},

@@ -8,6 +8,7 @@ from ringwood.config.schema import Config
 from ringwood.console import say
 from ringwood.data.dataset import sources
 from ringwood.data.files import Record
+from ringwood.data.saved_columns import columns_for
 from ringwood.errors import InputError
 from ringwood.inference.generator import Generator
 from ringwood.inference.judging import judge, reference_answer
@@ -31,7 +32,9 @@ def evaluate_model(
     # For a generator, the file's first record says what there is to measure.
     source = sources("data", config.data)["train"]
     first = None if source.has_megatron_files else next(source.records(), Record("", None)).content
-    is_corpus = not isinstance(first, dict | list) or ("text" in first or "text" in config.data.columns)
+    is_corpus = not isinstance(first, dict | list) or (
+        "text" in first or "text" in columns_for(first, config.data)
+    )
     if is_corpus and not (against or config.rewards):
         return _as_in_training(config.model_copy(update={"task": "lm"}))
     if not (records := list(source.records())):
