@@ -131,6 +131,7 @@ def chosen(*labels, **more):
     [
         ({"text": "a", "label": ["x", "y"], "Comments": []}, ["x", "y"]),
         ({"text": "a", "options": [{"id": "x"}], "accept": ["x"], "answer": "accept"}, ["x"]),
+        ({"text": "a", "label": "{'y', 'x'}"}, ["x", "y"]),
         (["a", {"cats": {"x": 1.0, "y": 0.0}}], {"x": 1, "y": 0}),
         ({"data": {"text": "a", "label": "guess"}, "annotations": [chosen("x")]}, ["x"]),
         ({"data": {"text": "a"}, "annotations": [chosen("x", ground_truth=True), chosen("y")]}, ["x"]),

@@ -107,6 +107,8 @@ def label_of(fields: Fields) -> Label:
         return _shares({label_name(key, name): share for key, share in value.items()})
     if isinstance(value, list):
         return [label_name(item, name) for item in value]
+    if isinstance(value, set):
+        return sorted(label_name(item, name) for item in value)
     return "" if value == "" else label_name(value, name)
 
 

@@ -98,8 +98,7 @@ class Predictor(ABC):
 
 class LabelPredictor(Predictor):
     def load(self) -> None:
-        own = labelling.saved_labelling(self.source)
-        self.labelling = own = replace(own, max_length=self.config.data.max_length or own.max_length)
+        self.labelling = own = labelling.used_labelling(self.source, self.config)
         self.encode = labelling.encoder(self.source, own)
         network = labelling.load(self.source, own, self.runner.frozen_dtype, learning=False)
         self.network = self.runner.place("model", network, trained=False)

@@ -1,10 +1,13 @@
 """A labelling -> the classifier or tagger that makes it, and that network's inputs."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from pydantic import TypeAdapter, ValidationError
 from transformers import AutoModelForTokenClassification
 
+from ringwood.config.schema import Config
 from ringwood.errors import InputError
 from ringwood.forest.batch import Branch
 from ringwood.models import building, proof
@@ -67,6 +70,14 @@ def saved_labelling(source: ModelSource) -> Labelling:
     kinds = {problem: kind for kind, problem in PROBLEMS.items()}
     kind = kinds.get(source.config().problem_type, "single" if len(source.labels) > 1 else "regression")
     return Labelling("classify", length, kind, source.labels, takes_pairs=None, empty=empty)
+
+
+def used_labelling(source: ModelSource, config: Config) -> Labelling:
+    """The saved one, with any other lengths that the user asks for."""
+    own = saved_labelling(source)
+    return replace(
+        own, max_length=config.data.max_length or own.max_length, windows=config.tag.windows or own.windows
+    )
 
 
 def _validated(source: ModelSource) -> Labelling:

@@ -5,6 +5,7 @@ import sys
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import cached_property
 from itertools import batched
@@ -18,12 +19,14 @@ from ringwood.config.data import DataConfig
 from ringwood.config.defaults import SMALL
 from ringwood.console import say
 from ringwood.data import store, words
+from ringwood.data.annotations import flattened
 from ringwood.data.census import Census
 from ringwood.data.columns import with_second_text
 from ringwood.data.dataset import Dataset, sources
 from ringwood.data.examples import Example, Examples
 from ringwood.data.files import Source
 from ringwood.data.labelled import Labelled, LabelledReader, Stored, records_of
+from ringwood.data.messages import BadRecord
 from ringwood.errors import InputError
 from ringwood.measures import Measures, Scores
 from ringwood.models import heads
@@ -112,7 +115,7 @@ class LabellingObjective(Objective):
     def reading(self) -> Labelling:
         """What is known of the labelling before the data are read."""
         if not self.runner.learning:
-            return replace(labelled_models.saved_labelling(self.source), max_length=self.max_length)
+            return labelled_models.used_labelling(self.source, self.config)
         return Labelling(
             self.config.task,
             self.max_length,
@@ -123,9 +126,11 @@ class LabellingObjective(Objective):
     @override
     def read(self, source: Source) -> Examples:
         if self.reading.takes_pairs is not False and (first := next(source.records(), None)):
-            source = replace(source, settings=with_second_text(source.settings, first.content, self.reading))
+            with suppress(BadRecord):  # It is reported with any others.
+                value = flattened(first.value, source.settings, tagging=False).value
+                source = replace(source, settings=with_second_text(source.settings, value, self.reading))
         encoder = labelled_models.encoder(self.source, self.reading)
-        reader = self.reader(source.settings, self.max_length * self.reading.windows, encoder)
+        reader = self.reader(source.settings, self.reading.max_length * self.reading.windows, encoder)
         return store.load(source, reader, self.runner.mesh)
 
     @override
