@@ -97,7 +97,9 @@ def test_a_taggers_output_layer_may_be_spelt_out(task, layer, has_crf):
 def test_a_dense_column_is_read_only_if_the_model_asks_for_it(inputs, features):
     source = FILES | {"field_names": ["label", "slots", "text", "dense"]}
     values = new_form(model={"inputs": inputs}, data={"source": source})
-    assert len(tiny.read(values).labelling.dense_scale) == features
+    model = ringwood.load(ringwood.train(values, ["train.epochs=1", "train.report=false"]).model)
+    assert len(model.labelling.dense_scale) == features
+    assert "prediction" in model.predict([{"text": "set an alarm", "dense": [0, 1]}])[0]
 
 
 def test_settings_that_are_switched_off_are_honoured():

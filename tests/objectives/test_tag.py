@@ -161,7 +161,7 @@ def test_words_past_the_last_window_count_as_errors(config):
     run = ringwood.train(config("tag", data={"train": [record], "max_length": 5}, train={"steps": 30}))
     figures = ringwood.evaluate(run.model, [record])
     assert (figures["tag_accuracy"], figures["slot_recall"]) == (0.5, 0.5)
-    assert None not in ringwood.load(run.model, ["tag.windows=2"]).predict([record])[0]["prediction"]
+    assert ringwood.evaluate(run.model, [record], ["tag.windows=2"])["tag_accuracy"] > 0.5
 
 
 def test_numbered_tags_have_slots_only_once_they_are_named(config):
