@@ -1,15 +1,21 @@
 """What the tests run on several ranks. It is here so that other processes can import it."""
 
+import contextlib
 import os
 import resource
 import signal
 import time
+from dataclasses import replace
 from unittest.mock import patch
 
 import tiny
+import torch
+import torch.distributed as dist
 
 from ringwood.config.stages import load_stages
 from ringwood.data import store
+from ringwood.parallel import signals
+from ringwood.rollout.rewards import Rewards
 from ringwood.training import checkpoints, pipeline
 from ringwood.training.trainer import Trainer
 
@@ -67,6 +73,63 @@ def train_and_fail(mesh, values, failing_ranks):
 
     with patch.object(Trainer, "update", update):
         return train(mesh, values)
+
+
+def train_until_broken(mesh, values, last, place):
+    """Every rank meets an error in step `last`: in its second update, or in its evaluation."""
+    calls, real = [], getattr(Trainer, place)
+
+    def step(trainer, step, real=Trainer.step):
+        calls[:] = [step]
+        return real(trainer, step)
+
+    def broken(trainer, *arguments, **keywords):
+        calls.append(place)
+        if calls == [last, *[place] * (2 if place == "update" else 1)]:
+            raise KeyError("a bug")
+        return real(trainer, *arguments, **keywords)
+
+    with patch.object(Trainer, "step", step), patch.object(Trainer, place, broken):
+        return train(mesh, values)
+
+
+def train_with_a_hung_reward(mesh, values, last):
+    """In step `last`, every rank gets SIGTERM, and the reward waits in a loop that catches errors."""
+    steps = [0]
+
+    def step(trainer, step, real=Trainer.step):
+        steps.append(step)
+        return real(trainer, step)
+
+    def hang():
+        for _ in range(30):
+            with contextlib.suppress(Exception):
+                time.sleep(1)
+
+    def rewards(self, *arguments, real=Rewards.__call__, **keywords):
+        if steps[-1] == last:
+            os.kill(os.getpid(), signal.SIGTERM)
+            mesh.once(hang)
+        return real(self, *arguments, **keywords)
+
+    with (
+        patch.object(Trainer, "step", step),
+        patch.object(Rewards, "__call__", rewards),
+        patch.object(signals, "GRACE_SECONDS", 0.1),
+    ):
+        return train(mesh, values)
+
+
+def wait_for_one_another(mesh):
+    """Each rank gathers in a group that the other does not."""
+    groups = [dist.new_group(backend="gloo") for _ in range(mesh.size)]
+    replace(mesh, group=groups[mesh.rank]).wait()
+
+
+def reduce_alone(mesh):
+    if mesh.is_first:
+        dist.all_reduce(torch.zeros(1))
+    mesh.wait()
 
 
 def train_slowly(mesh, values, seconds):

@@ -10,7 +10,7 @@ from pathlib import Path
 import tiny
 
 import ringwood
-from ringwood.parallel import lifeline
+from ringwood.parallel import joining, lifeline
 from ringwood.parallel.joining import joined
 
 processes = multiprocessing.get_context("forkserver")
@@ -20,10 +20,12 @@ processes.set_forkserver_preload(
 )
 
 
-def start(size, job, *arguments, folder, machines=1, silence=600):
+def start(size, job, *arguments, folder, machines=1, silence=600, timeout=1800):
     work = pickle.dumps((job, arguments))  # multiprocessing would pass each tensor as a file descriptor.
     started = [
-        processes.Process(target=_rank, args=(rank, size, size // machines, silence, Path(folder), work))
+        processes.Process(
+            target=_rank, args=(rank, size, size // machines, silence, timeout, Path(folder), work)
+        )
         for rank in range(size)
     ]
     for process in started:
@@ -51,7 +53,7 @@ def wait(started):
             process.kill()
 
 
-def _rank(rank, size, local_size, silence, folder, work):
+def _rank(rank, size, local_size, silence, timeout, folder, work):
     job, arguments = pickle.loads(work)
 
     def report(outcome):
@@ -66,6 +68,7 @@ def _rank(rank, size, local_size, silence, folder, work):
     }
     os.environ |= {name: str(value) for name, value in places.items()} | {"GLOO_SOCKET_IFNAME": "lo"}
     lifeline.SILENCE = timedelta(seconds=silence)
+    joining.COLLECTIVE_TIMEOUT = timedelta(seconds=timeout)
     try:
         with joined((folder / "meeting").as_uri(), report) as mesh:
             report(job(mesh, *arguments))

@@ -7,9 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ringwood import allocator
 from ringwood.config.schema import Config
 from ringwood.config.stages import ConfigLike, load_stages
 from ringwood.errors import InputError
+from ringwood.process import preserved
 
 if TYPE_CHECKING:
     from ringwood.inference.predictors import Predictor
@@ -71,6 +73,7 @@ def prepare(
     return _on_every_rank(partial(_prepare, _select(load_stages(config, overrides), stage)), 1)
 
 
+@preserved()
 def load(model: Model, overrides: Sequence[str] = ()) -> Predictor:
     """A trained model, from a folder or the hub, ready for `predict(records)`."""
     from ringwood.inference import loading
@@ -78,6 +81,7 @@ def load(model: Model, overrides: Sequence[str] = ()) -> Predictor:
     return loading.load(model, overrides)
 
 
+@preserved()
 def evaluate(
     model: Model, data: Any, overrides: Sequence[str] = (), *, against: Model | None = None
 ) -> dict[str, Any]:
@@ -87,6 +91,7 @@ def evaluate(
     return evaluate_model(model, data, overrides, against)
 
 
+@preserved()
 def export(
     model: Model, to: str, output: Model | None = None, overrides: Sequence[str] = (), *, int8: bool = False
 ) -> dict[str, Any]:
@@ -119,18 +124,21 @@ def _prepare(stages: dict[str, Config], mesh: Mesh) -> list[str]:
     return pipeline.prepare(stages, mesh)
 
 
+@allocator.borrowed()
 def _train(stages: dict[str, Config], restart: bool, mesh: Mesh) -> dict[str, dict[str, float]]:
     from ringwood.training import pipeline
 
     return pipeline.train(stages, mesh, restart=restart)
 
 
+@allocator.borrowed()
 def _check(stages: dict[str, Config], mesh: Mesh) -> list[StageCheck]:
     from ringwood.training import pipeline
 
     return pipeline.check(stages, mesh)
 
 
+@preserved()
 def _on_every_rank[T](job: Callable[[Mesh], T], nproc: int) -> T:
     if nproc < 1:
         raise InputError(f"`nproc` is {nproc}. Give the number of processes to start.")

@@ -10,11 +10,11 @@ from typing import Annotated, get_args
 
 import typer
 
-from ringwood import api
+from ringwood import allocator, api
 from ringwood.config.schema import Task
 from ringwood.config.stages import STDIN, as_yaml
 from ringwood.console import console, show_error
-from ringwood.errors import InputError, RunError, exit_status, require_extra
+from ringwood.errors import Abandoned, InputError, RunError, exit_status, require_extra
 
 app = typer.Typer(
     help="Train text models from one config.",
@@ -172,8 +172,11 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Results are UTF-8, whatever the locale.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        app(prog_name="ringwood")
+        with allocator.borrowed():
+            app(prog_name="ringwood")
     except (InputError, RunError) as error:
         if os.environ.get("LOCAL_RANK", "0") == "0" and not console.quiet:
             show_error(error)
+        if isinstance(error.__cause__, Abandoned):  # Python would wait for the hung function's threads.
+            os._exit(exit_status(error))
         sys.exit(exit_status(error))

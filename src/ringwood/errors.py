@@ -1,5 +1,6 @@
 """The failures that Ringwood can explain. Anything else is a bug, and keeps its traceback."""
 
+import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib.util import find_spec
@@ -15,6 +16,19 @@ class RunError(RuntimeError):
 
 class Diverged(RunError):
     """A loss, gradient or output is no longer finite."""
+
+
+class Abandoned(BaseException):
+    """Interrupts a function that keeps a run from stopping. No `except Exception` in it can catch this."""
+
+
+def explained(error: BaseException, rank: int) -> InputError | RunError:
+    """A rank's failure, in a form that can be sent to the others."""
+    if isinstance(error, InputError | RunError):
+        return error
+    if isinstance(error, KeyboardInterrupt | Abandoned):
+        return RunError(str(error) or "Interrupted.")
+    return RunError(f"Rank {rank} failed.\n{''.join(traceback.format_exception(error)).rstrip()}")
 
 
 def not_written(what: object, cause: str) -> RunError:

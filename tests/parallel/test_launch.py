@@ -105,6 +105,13 @@ def test_a_slow_tokenization_and_a_slow_save_complete(config):
     assert ranks.run(2, jobs.train_slowly, config("sft"), 3, silence=2)["sft"]["step"] == 2
 
 
+def test_a_hung_collective_ends_the_run():
+    with pytest.raises(RunError, match="all waiting for one another"):
+        ranks.run(2, jobs.wait_for_one_another, silence=3)
+    with pytest.raises(RunError, match=r"(?s)Rank 0 failed.*Timed out"):
+        ranks.run(2, jobs.reduce_alone, timeout=3)
+
+
 @pytest.fixture
 def two_machines():
     """Two network namespaces, joined by a cable whose ends are 10.7.0.1 and 10.7.0.2."""

@@ -3,14 +3,13 @@ import random
 import shutil
 import signal
 import time
-from pathlib import Path
 
 import jobs
 import pytest
 import ranks
 import tiny
 import torch
-from safetensors.torch import load_file
+from results import result, unbroken
 
 import ringwood
 from ringwood import InputError, RunError
@@ -19,22 +18,12 @@ from ringwood.parallel.mesh import Mesh
 from ringwood.training.folder import RunFolder
 
 
-def result(values):
-    folder = Path(values["output"])
-    lines = [line | {"seconds": 0} for line in tiny.read_lines(folder / "metrics.jsonl")]
-    return {"metrics": lines, "weights": load_file(folder / "model/model.safetensors")}
-
-
-def unbroken(values, size=1):
-    values = values | {"output": values["output"] + "-unbroken"}
-    ranks.run(size, jobs.train, values) if size > 1 else ringwood.train(values)
-    return result(values)
-
-
 @pytest.mark.parametrize("variant", tiny.VARIANTS)
 def test_a_resumed_run_is_the_same_bit_for_bit(zoo, tmp_path, variant):
     """Fault 26. An epoch has two steps, so the stops fall inside one and at its end."""
-    values = tiny.variant(variant, zoo, tmp_path / "run", model={"dropout": 0.2}, train={"steps": 4})
+    values = tiny.variant(variant, zoo, tmp_path / "run", train={"steps": 4})
+    if values["task"] in ("mlm", "lm", "sft", "classify", "tag"):  # The others have no dropout.
+        values["model"]["dropout"] = 0.2
     for step, number in enumerate([signal.SIGTERM, signal.SIGUSR1, signal.SIGINT], 1):
         with pytest.raises(RunError, match=f"stopped on {number.name}, after step {step}"):
             jobs.train_until(Mesh(), values, step, number)
@@ -107,7 +96,7 @@ def test_a_full_disk_loses_nothing(config, tmp_path, size, free_bytes):
 def test_checkpoints_are_saved_by_steps_or_time_and_the_last_few_kept(config, every, kept):
     run = ringwood.train(config("sft", train={"steps": 5, "save_every": every, "keep": 3}))
     about = sorted(run.folder.glob("checkpoints/*/ringwood.json"))
-    assert [json.loads(path.read_text()) for path in about] == [{"format": 1, "step": step} for step in kept]
+    assert [json.loads(path.read_text())["step"] for path in about] == kept
 
 
 def test_a_rerun_never_overwrites(config, tmp_path):

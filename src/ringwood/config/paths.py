@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ringwood.config.data import SYNTHETIC
+from ringwood.config.withheld import is_withheld
 from ringwood.errors import InputError
 
 type Keys = tuple[Any, ...]
@@ -33,7 +34,7 @@ def anchor(value: Any, base: Path, keys: Keys = ()) -> Any:
         return value if is_record else {key: anchor(item, base, (*keys, key)) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [anchor(item, base, (*keys, index)) for index, item in enumerate(value)]
-    if not isinstance(value, str | Path) or value == "":
+    if not isinstance(value, str | Path) or value == "" or is_withheld(value):
         return value
     return _anchor_text(str(value), name, base)
 

@@ -28,6 +28,7 @@ from ringwood.config.tasks import (
     PtxConfig,
     RolloutConfig,
 )
+from ringwood.config.withheld import is_records
 
 Task = Literal["mlm", "lm", "sft", "reward", "dpo", "kto", "ppo", "grpo", "classify", "tag"]
 # The blocks that only some tasks read.
@@ -96,7 +97,7 @@ class TrainConfig(Block):
     """Steps between evaluations: by default an epoch, where a model is selected.
     There is always one at step 0 and one at the end."""
     select_by: str | None = None
-    """Keep the model whose evaluation is best by this figure, such as `loss`; or `last`.
+    """Keep the model whose evaluation is best by this figure, such as `loss` or `reward/NAME`; or `last`.
     By default the last, but for `classify` and `tag` the task's main figure."""
     patience: PositiveInt | None = None
     """Stop after this many evaluations without a better one."""
@@ -159,6 +160,17 @@ class Config(Block):
     ppo: PPOConfig = PPOConfig()
     grpo: GRPOConfig = GRPOConfig()
     ptx: PtxConfig | None = None
+    _has_python_records: bool = False
+
+    @property
+    def has_python_records(self) -> bool:
+        """Whether its data are records that were passed in Python, and not written in a config."""
+        return self._has_python_records
+
+    def model_post_init(self, context: Any) -> None:
+        blocks = [self.data, *([self.ptx.data] if self.ptx else [])]
+        has_records = any(is_records(part) for data in blocks for part in (data.train, data.eval, data.test))
+        self._has_python_records = has_records and not (context and context.get("is_from_text"))
 
     @model_validator(mode="before")
     @classmethod

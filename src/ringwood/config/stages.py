@@ -1,5 +1,6 @@
 """A config file and its overrides -> the runs that they describe, in order."""
 
+import json
 import os
 import re
 import sys
@@ -13,6 +14,7 @@ from ringwood.config.paths import MODELS, STAGE_PREFIX, Keys, anchor, setting_na
 from ringwood.config.schema import Config, applies
 from ringwood.config.tasks import AnsweringConfig
 from ringwood.config.validation import validate
+from ringwood.config.withheld import require_nothing_withheld
 from ringwood.console import say
 from ringwood.errors import InputError, did_you_mean
 
@@ -27,9 +29,10 @@ def load_stages(config: ConfigLike, overrides: Sequence[str] = ()) -> dict[str, 
     """
     values, where = _read(config)
     changes = [parse_override(text) for text in overrides]
+    is_from_text = not isinstance(config, Mapping | Config)
     if "stages" in values or any(keys[0] == "stages" for keys, _ in changes):
-        return _expand(values, changes, where)
-    run = validate(Config, overridden(values, changes), where)
+        return _expand(values, changes, where, is_from_text=is_from_text)
+    run = validate(Config, overridden(values, changes), where, is_from_text=is_from_text)
     return {run.task: _link(run, {}, where)}
 
 
@@ -41,6 +44,16 @@ def model_folder(config: Config) -> str:
     return os.path.join(config.output, "model")
 
 
+def is_run(folder: Path) -> bool:
+    """Whether it has a run.json of ours, be that whole or not."""
+    if not (folder / "run.json").is_file():
+        return False
+    try:
+        return "identity" in json.loads((folder / "run.json").read_bytes())
+    except OSError, ValueError, TypeError, RecursionError:
+        return True
+
+
 def map_models(config: Config, change: Callable[[str], str]) -> Config:
     """The config with `change` applied to the name of every model that it reads."""
 
@@ -50,7 +63,9 @@ def map_models(config: Config, change: Callable[[str], str]) -> Config:
         if keys == ("rewards",) and isinstance(value, list):
             return [walk(reward, keys) for reward in value]
         if hasattr(value, "model_copy"):
-            return value.model_copy(update={key: walk(item, (*keys, key)) for key, item in value})
+            # Only what changes, since an update counts as a setting that the user gave.
+            changed = {key: new for key, item in value if (new := walk(item, (*keys, key))) is not item}
+            return value.model_copy(update=changed) if changed else value
         return value
 
     return walk(config, ())
@@ -76,7 +91,38 @@ def _read(config: ConfigLike) -> tuple[dict[str, Any], str]:
     values = yaml_text.parse(text.replace(b"\t", b" ") if text.lstrip().startswith(b"{") else text, where)
     if not isinstance(values, dict):
         raise InputError(f"{where}: a config is a set of `key: value` lines. `ringwood init sft` prints one.")
-    return _anchored(values, path.absolute().parent, Path(where).stem), where
+    folder = path.absolute().parent
+    values = _anchored(values, folder, Path(where).stem)
+    return _in_own_folder(values, folder) if path.name == "config.yaml" and is_run(folder) else values, where
+
+
+def _in_own_folder(values: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """A run's config.yaml means the folder that it is in, wherever the run was first written."""
+    output = os.path.abspath(folder)
+    if "stages" in values:
+        raise InputError(
+            f"{folder}/config.yaml has `stages`, so its run did not write it. Move it elsewhere."
+        )
+    if values.get("output", output) != output:
+        _notice(f"{folder}/config.yaml is a run's own, so `output` is that folder, not {values['output']}")
+    return _following_stages(values, Path(output).parent) | {"output": output}
+
+
+def _following_stages(value: Any, stages: Path, keys: Keys = ()) -> Any:
+    """An earlier stage's model that is gone from its place may have moved along with this stage."""
+    if isinstance(value, dict):
+        return {key: _following_stages(item, stages, (*keys, key)) for key, item in value.items()}
+    if keys == ("rewards",) and isinstance(value, list):
+        return [_following_stages(item, stages, keys) for item in value]
+    if setting_name(keys) in MODELS and isinstance(value, str) and os.path.isabs(value):
+        moved = stages.joinpath(*Path(value).parts[-2:])
+        return str(moved) if not os.path.exists(value) and is_run(moved.parent) else value
+    return value
+
+
+def _notice(text: str) -> None:
+    if os.environ.get("RANK", "0") == "0":
+        say(text)
 
 
 def _anchored(values: dict[str, Any], base: Path, name: str) -> dict[str, Any]:
@@ -89,8 +135,7 @@ def _anchored(values: dict[str, Any], base: Path, name: str) -> dict[str, Any]:
         raise
     except (TypeError, ValueError) as error:
         raise InputError(f"The PyText config has a setting of the wrong type: {error}.") from None
-    if os.environ.get("RANK", "0") == "0":
-        say(notice)
+    _notice(notice)
     return anchor(values, Path.cwd())
 
 
@@ -101,7 +146,9 @@ def as_yaml(config: ConfigLike) -> str:
     return yaml_text.dump(values)
 
 
-def _expand(values: dict[str, Any], changes: list[Override], where: str) -> dict[str, Config]:
+def _expand(
+    values: dict[str, Any], changes: list[Override], where: str, *, is_from_text: bool
+) -> dict[str, Config]:
     shared = dict(values)
     stages = overridden(shared, [change for change in changes if change[0][0] == "stages"])["stages"]
     shared.pop("stages", None)
@@ -123,7 +170,7 @@ def _expand(values: dict[str, Any], changes: list[Override], where: str) -> dict
         # The command line beats the file, and an override of one stage beats an override of all.
         run = overridden(run, [change for change in general if applies(change[0][0], task)])
         run = overridden(run, [(keys[2:], value) for keys, value in changes if keys[:2] == ("stages", name)])
-        runs[str(name)] = _link(validate(Config, run, place), runs, place)
+        runs[str(name)] = _link(validate(Config, run, place, is_from_text=is_from_text), runs, place)
 
     for key in {*shared, *(keys[0] for keys, _ in general)}:
         if not any(applies(key, run.task) for run in runs.values()):
@@ -142,7 +189,9 @@ def _link(run: Config, earlier: dict[str, Config], where: str) -> Config:
             raise InputError(f"{where}: `{name}` names no earlier stage.{did_you_mean(stage, earlier)}")
         return model_folder(earlier[stage])
 
+    require_nothing_withheld(run, where)
     run = map_models(run, resolve)
-    if any(Path(name).is_relative_to(run.output) for name in model_names(run)):
+    folders = [os.path.realpath(name) for name in model_names(run) if os.path.isabs(name)]
+    if any(Path(folder).is_relative_to(os.path.realpath(run.output)) for folder in folders):
         raise InputError(f"{where}: `output` holds a model that this run starts from. Choose another folder.")
     return run

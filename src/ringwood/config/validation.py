@@ -32,9 +32,9 @@ def blocks(block: type[Block] = Config, prefix: str = "") -> Iterator[tuple[str,
                 yield from blocks(kind, f"{prefix}{name}.")
 
 
-def validate[B: Block](kind: type[B], values: Mapping[str, Any], where: str) -> B:
+def validate[B: Block](kind: type[B], values: Mapping[str, Any], where: str, **context: Any) -> B:
     try:
-        return kind.model_validate(values)
+        return kind.model_validate(values, context=context)
     except ValidationError as error:
         # A misspelt key also shows up as a missing one, so the unknown keys come first.
         problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")

@@ -1,18 +1,15 @@
 """The device, the precision, and the memory at hand."""
 
-import ctypes
-import platform
 import sys
 from dataclasses import dataclass
 
 import psutil
 import torch
 
+from ringwood.allocator import keep_freed_memory
 from ringwood.config.schema import TrainConfig
 from ringwood.errors import InputError
 from ringwood.parallel.mesh import Mesh
-
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # From glibc's malloc.h.
 
 
 @dataclass(frozen=True)
@@ -36,7 +33,7 @@ class Hardware:
         if device.type == "cuda":
             torch.cuda.set_device(device)
             return cls(device, precision, torch.cuda.get_device_properties(device).total_memory)
-        _keep_freed_memory()
+        keep_freed_memory()
         return cls(device, precision, psutil.virtual_memory().total // mesh.local_size)
 
     @property
@@ -70,11 +67,3 @@ def _device(choice: str, mesh: Mesh) -> torch.device:
             "Start one for each GPU, or set `train.device` to cpu."
         )
     return torch.device(kind, mesh.local_rank)
-
-
-def _keep_freed_memory() -> None:
-    """Stop glibc from returning each freed tensor to the kernel: fresh pages are ten times slower to fill."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(M_TRIM_THRESHOLD, -1)
-        libc.mallopt(M_MMAP_THRESHOLD, 2**31 - 1)

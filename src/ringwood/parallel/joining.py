@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from datetime import timedelta
 
 import psutil
@@ -15,8 +16,10 @@ from ringwood.errors import InputError
 from ringwood.parallel.lifeline import Lifeline, Report
 from ringwood.parallel.mesh import Mesh
 
-# The lifeline notices a dead process. A live one may take as long as it needs.
-COLLECTIVE_TIMEOUT = timedelta(days=7)
+# Tensors are exchanged in step, so a wait this long is a hang. It is PyTorch's own default.
+COLLECTIVE_TIMEOUT = timedelta(minutes=30)
+# `Mesh.gather` may wait for one rank's slow work. The lifeline notices if all ranks are waiting in it.
+GATHER_TIMEOUT = timedelta(days=365)
 
 
 @contextmanager
@@ -28,8 +31,12 @@ def joined(meeting: str = "env://", report: Report = show_error) -> Iterator[Mes
         return
     console.quiet = not mesh.is_first
     _take_share_of_cores(mesh)
+    if mesh.local_size == mesh.size:
+        for library in ("GLOO", "NCCL"):
+            os.environ.setdefault(f"{library}_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     if not dist.is_initialized():  # It stays, for a script that trains several times.
         _connect(mesh, meeting)
+    mesh = replace(mesh, group=dist.new_group(backend="gloo", timeout=GATHER_TIMEOUT))
     with Lifeline(mesh, report):
         yield mesh
 
@@ -40,13 +47,11 @@ def _from_environment() -> Mesh:
     names = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
     if missing := [name for name in names if name not in os.environ]:
         raise InputError(f"WORLD_SIZE is set, but {missing[0]} is not. Start Ringwood with torchrun.")
-    return Mesh(*(int(os.environ[name]) for name in names))
+    rank, size, local_rank, local_size = (int(os.environ[name]) for name in names)
+    return Mesh(rank, size, local_rank, local_size)
 
 
 def _connect(mesh: Mesh, meeting: str) -> None:
-    if mesh.local_size == mesh.size:
-        for library in ("GLOO", "NCCL"):
-            os.environ.setdefault(f"{library}_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
     dist.init_process_group(backend, meeting, COLLECTIVE_TIMEOUT, mesh.size, mesh.rank)
 

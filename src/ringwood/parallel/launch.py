@@ -10,8 +10,8 @@ import pickle
 import signal
 import sys
 import tempfile
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, RunProcs
 from ringwood.errors import InputError, RunError, first_line
 from ringwood.parallel.joining import joined
 from ringwood.parallel.mesh import Mesh
-from ringwood.parallel.signals import STOP_SIGNALS, handling
+from ringwood.parallel.signals import STOP_SIGNALS, handling, heeded_signals
 
 
 def launch[T](job: Callable[[Mesh], T], processes: int) -> T:
@@ -62,9 +62,9 @@ def _run(folder: Path, processes: int) -> RunProcsResult:
     ranks = range(processes)
     shared = {"WORLD_SIZE": str(processes), "LOCAL_WORLD_SIZE": str(processes)}
     shared["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
-    logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
+    heeded = heeded_signals()
     # torch's handlers, set as it starts the processes, would allow a save only 30 seconds.
-    with handling([*STOP_SIGNALS, signal.SIGHUP, signal.SIGQUIT], signal.SIG_DFL):
+    with handling([*STOP_SIGNALS, signal.SIGQUIT], signal.SIG_DFL), _quiet_launcher():
         context = start_processes(
             "ringwood",
             sys.executable,
@@ -73,7 +73,7 @@ def _run(folder: Path, processes: int) -> RunProcsResult:
             DefaultLogsSpecs(str(folder)),
         )
         try:
-            with handling(STOP_SIGNALS, partial(_forward, list(context.pids().values()))):
+            with handling(STOP_SIGNALS, partial(_forward, list(context.pids().values()), heeded)):
                 result = context.wait(period=0.1)
         finally:
             context.close()
@@ -82,8 +82,19 @@ def _run(folder: Path, processes: int) -> RunProcsResult:
     return result
 
 
-def _forward(processes: list[int], number: int, frame: object) -> None:
-    for process in processes:
+@contextmanager
+def _quiet_launcher() -> Iterator[None]:
+    logger = logging.getLogger("torch.distributed.elastic")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+def _forward(processes: list[int], heeded: list[signal.Signals], number: int, frame: object) -> None:
+    for process in processes if number in heeded else ():
         with suppress(ProcessLookupError):
             os.kill(process, number)
 

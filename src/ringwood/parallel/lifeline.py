@@ -1,15 +1,15 @@
 """A thread in each process that ends the whole job when any part of it fails.
 
 The threads exchange their state a few times a second, in a process group of their own. A process that dies
-closes its sockets, which the others notice at once, whatever their main threads are waiting for. So the
-collectives of the work itself need no time-out that a slow save or a long tokenization could trip.
+closes its sockets, which the others notice at once, whatever their main threads are waiting for. They also
+notice when every main thread is waiting for the others. So `Mesh.gather` needs no time-out that a slow save,
+tokenization or reward could trip.
 """
 
 import os
 import sys
 import threading
 import time
-import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
@@ -17,29 +17,25 @@ from typing import Any, NoReturn, Self
 
 import torch.distributed as dist
 
-from ringwood.errors import InputError, RunError, exit_status
+from ringwood.errors import InputError, RunError, exit_status, explained
 from ringwood.parallel.mesh import Mesh
 
 BEAT_SECONDS = 0.2
 # After a failure, how long the other ranks have to meet the same one, and to tidy up.
 GRACE_BEATS = 15
-# How long a whole machine may be silent. One that loses power closes no sockets.
+# How long a whole machine may be silent, or all ranks wait. A machine that loses power closes no sockets.
 SILENCE = timedelta(minutes=10)
 
 type Report = Callable[[InputError | RunError], None]
 
 
 @dataclass(frozen=True)
-class Ending:
-    failure: InputError | RunError | None = None
-
-    @classmethod
-    def of(cls, error: BaseException | None, rank: int) -> Self:
-        if error is None or isinstance(error, InputError | RunError):
-            return cls(error)
-        if isinstance(error, KeyboardInterrupt):
-            return cls(RunError("Interrupted."))
-        return cls(RunError(f"Rank {rank} failed.\n{''.join(traceback.format_exception(error)).rstrip()}"))
+class Beat:
+    has_ended: bool
+    failure: InputError | RunError | None
+    is_failing: bool
+    gather: int | None
+    """The number of the gather in which the main thread waits, if it does."""
 
 
 class Lifeline:
@@ -53,7 +49,8 @@ class Lifeline:
         self.report = report
         self.launcher = os.getppid()
         self.group: Any = dist.new_group(backend="gloo", timeout=SILENCE)
-        self.ending: Ending | None = None
+        self.has_ended = False
+        self.own_failure: InputError | RunError | None = None
         self.failure: InputError | RunError | None = None
         self.thread = threading.Thread(target=self._watch, daemon=True)
 
@@ -62,33 +59,44 @@ class Lifeline:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        self.ending = Ending.of(error, self.mesh.rank)
+        self.own_failure = explained(error, self.mesh.rank) if error else None
+        self.has_ended = True
         self.thread.join()
         if self.failure:
             raise self.failure from None
 
     def _watch(self) -> None:
-        beats_left = GRACE_BEATS
+        beats_left, before, moved_at = GRACE_BEATS, list[Beat](), time.monotonic()
         while True:
-            endings = self._exchange()
+            beats = self._exchange()
             # The earliest failure is the cause. Later ones may only follow from it.
-            self.failure = self.failure or next((e.failure for e in endings if e and e.failure), None)
-            if all(endings):
+            self.failure = self.failure or next((beat.failure for beat in beats if beat.failure), None)
+            if all(beat.has_ended for beat in beats):
                 return
+            if all(beat.is_failing and not beat.has_ended for beat in beats):
+                self.mesh.activity.all_are_failing.set()
+            if beats != before or not all(beat.gather or beat.has_ended for beat in beats):
+                before, moved_at = beats, time.monotonic()
+            elif time.monotonic() - moved_at > SILENCE.total_seconds():
+                hung = RunError("The processes are all waiting for one another. The same command resumes.")
+                self._abort(hung, reporting=self.mesh.is_first)
             if self.failure and not (beats_left := beats_left - 1):
                 self._abort(self.failure, reporting=self.mesh.is_first)
             time.sleep(BEAT_SECONDS)
 
-    def _exchange(self) -> list[Ending | None]:
+    def _exchange(self) -> list[Beat]:
         if os.getppid() != self.launcher:
             self._abort(RunError("The launcher is gone."), reporting=self.mesh.local_rank == 0)
-        endings: list[Any] = [None] * self.mesh.size
+        activity = self.mesh.activity
+        gather = activity.gathers if activity.is_gathering else None
+        own = Beat(self.has_ended, self.own_failure, activity.is_failing, gather)
+        beats: list[Any] = [None] * self.mesh.size
         try:
-            dist.all_gather_object(endings, self.ending, self.group)
+            dist.all_gather_object(beats, own, self.group)
         except RuntimeError:
             lost = RunError("Another process of the run is gone. The same command resumes.")
             self._abort(self.failure or lost, reporting=self.mesh.local_rank == 0)
-        return endings
+        return beats
 
     def _abort(self, failure: InputError | RunError, *, reporting: bool) -> NoReturn:
         try:

@@ -16,6 +16,7 @@ from ringwood.inference.export import export_model, require_runtime
 from ringwood.parallel.mesh import Mesh
 from ringwood.training.checkpoints import Checkpoints
 from ringwood.training.findings import findings
+from ringwood.training.selection import direction
 from ringwood.training.trackers import require_trackers
 from ringwood.training.trainer import Trainer
 
@@ -39,7 +40,7 @@ class StageCheck:
 
 
 def check_stage(
-    name: str, config: Config, mesh: Mesh, stand_in: Path, *, timed: bool
+    name: str, config: Config, mesh: Mesh, stand_in: Path, *, timed: bool, restart: bool
 ) -> tuple[StageCheck, Trainer]:
     """The model is saved, untrained, at `stand_in`, for later stages to be tried on."""
     seconds = None
@@ -47,10 +48,11 @@ def check_stage(
     require_runtime(config.export)
     try:
         trainer = Trainer(config, mesh)
+        mesh.wait()
         _try_largest_update(trainer)
         _require_selectable(trainer, trainer.evaluate(limit=1).metrics)
-        trainer.save_model(stand_in)
-        _require_disk_space(trainer, stand_in)
+        trainer.save_model(stand_in, trial=True)
+        _require_disk_space(trainer, stand_in, restart=restart)
         if config.export:
             mesh.once(lambda: export_model(stand_in, config.export, stand_in.with_name("export")))
         if timed:
@@ -69,17 +71,18 @@ def check_stage(
     return StageCheck(name, trainer.steps, peak, seconds, findings(trainer, with_shares=timed)), trainer
 
 
-def _require_disk_space(trainer: Trainer, stand_in: Path) -> None:
+def _require_disk_space(trainer: Trainer, stand_in: Path, *, restart: bool) -> None:
     """For the checkpoints that are kept, the best, and one being written.
 
-    The stand-in holds the model's place.
+    The stand-in holds the model's place. A restart only moves the old checkpoints, and so frees nothing.
     """
     config, optimizers = trainer.config, trainer.optimizers.values()
     each = sum(
         3 * weight.numel() * weight.element_size() for own in optimizers for weight in own.weights.values()
     )
     count = min(config.train.keep + 1 + bool(trainer.select_by), trainer.steps)
-    needed = each * (count - len(Checkpoints(Path(config.output), trainer.mesh).steps()))
+    present = [] if restart else trainer.mesh.once(Checkpoints(Path(config.output), trainer.mesh).steps)
+    needed = each * (count - len(present))
     if needed > (free := trainer.mesh.once(lambda: shutil.disk_usage(stand_in).free)):
         raise InputError(
             f"`output`: checkpoints need {needed / 1e9:.3g} GB more, at {each / 1e9:.3g} GB each, and "
@@ -89,10 +92,16 @@ def _require_disk_space(trainer: Trainer, stand_in: Path) -> None:
 
 
 def _require_selectable(trainer: Trainer, metrics: dict[str, float]) -> None:
-    names = [key.removeprefix("eval/") for key in metrics]
-    if trainer.select_by and trainer.select_by not in names:
+    given = [key.removeprefix("eval/") for key in metrics]
+    names = [name for name in given if direction(name, trainer)]
+    if (wanted := trainer.select_by) and wanted not in names:
+        fault = (
+            f"more `{wanted}` is neither better nor worse"
+            if wanted in given
+            else f"no evaluation gives `{wanted}`"
+        )
         choices = f"It may be {', '.join(names)} or last" if names else "It needs `data.eval`"
-        raise InputError(f"`train.select_by`: no evaluation gives `{trainer.select_by}`. {choices}.")
+        raise InputError(f"`train.select_by`: {fault}. {choices}.")
     if trainer.config.train.patience and not trainer.select_by:
         raise InputError("`train.patience` needs `data.eval` and `train.select_by`, to tell what is better.")
 

@@ -12,30 +12,15 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ringwood.config import yaml_text
+from ringwood.config.first_defaults import with_defaults
 from ringwood.config.schema import Config
 from ringwood.console import say
-from ringwood.errors import InputError, first_line, not_written, require_format
-from ringwood.training.identity import differences, identity, resolved
+from ringwood.errors import InputError, first_line, not_written
+from ringwood.training.entries import ENTRIES, FILES, FOLDERS, LOCK, LOGS, discard, unused
+from ringwood.training.identity import changes_since, identity, loaded_files, resolved
+from ringwood.training.run_state import RunState, read_state
 
-FORMAT = 2
-LOGS = ("metrics.jsonl", "samples.jsonl")
-# run.json marks the folder as ours. It is moved last, so that an interrupted restart can be repeated.
-ENTRIES = (
-    "model",
-    "adapter",
-    "checkpoints",
-    "onnx",
-    "onnx-int8",
-    "pt2",
-    "config.yaml",
-    "evaluation.json",
-    "errors.jsonl",
-    "report.html",
-    "tensorboard",
-    "wandb",
-    *LOGS,
-    "run.json",
-)
+type Line = dict[str, Any]
 
 
 class RunFolder:
@@ -54,9 +39,11 @@ class RunFolder:
     def locked(self) -> Iterator[None]:
         """Hold the folder. If no run starts in it, it is left as it was found."""
         new = [folder for folder in (self.path, *self.path.parents) if not os.path.exists(folder)]
-        lock = FileLock(self.path / ".lock")
+        lock = FileLock(self.path / LOCK)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
+            if (self.path / LOCK).is_symlink():
+                discard(self.path / LOCK)
             lock.acquire(blocking=False)
         except Timeout:
             raise InputError(
@@ -76,127 +63,173 @@ class RunFolder:
 
     @property
     def is_held(self) -> bool:
-        return (self.path / ".lock").exists()
+        return (self.path / LOCK).exists()
 
     @property
     def is_started(self) -> bool:
-        return (self.path / "run.json").exists()
+        return (self.path / "run.json").is_file()
 
     @property
     def is_finished(self) -> bool:
-        return self.is_started and self._state()["finished"] == self.length and (self.path / "model").exists()
-
-    def as_begun(self) -> Config:
-        """The config, with the defaults that this folder's run began with. Format 1 had the first."""
+        """A run whose model has lost a file is not: it saves the model again, from its checkpoint."""
         if not self.is_started:
-            return self.config
-        return self.config.model_copy(update={"defaults": self._state().get("defaults", 1)})
+            return False
+        state, sizes = read_state(self.path), self._model_sizes()
+        weights = {name: size for name, size in state.model.items() if name.endswith(".safetensors")}
+        return (
+            state.finished == self.length
+            and all(sizes.get(name) for name in state.model)
+            and all(sizes[name] == size for name, size in weights.items())
+            and any(name.startswith("model") for name in sizes)
+        )
+
+    def as_begun(self, *, restart: bool = False) -> Config:
+        """The config, with the defaults that this folder's run began with, unless it names others."""
+        inherits = self.is_started and not restart and "defaults" not in self.config.model_fields_set
+        return with_defaults(self.config, (read_state(self.path) if inherits else self.config).defaults)
 
     def require_same_run(self) -> None:
         """Refuse to mix this config's results with anything else's."""
         if not self.is_started:
-            if foreign := [name for name in ENTRIES if (self.path / name).exists()]:
+            if foreign := self._entries():
                 raise InputError(
-                    f"`output`: {self.path} is not a Ringwood run, and its {foreign[0]} would be "
-                    "overwritten. Choose another folder, or pass --restart to move it aside."
+                    f"`output`: {self.path} is not a Ringwood run, as it has no run.json, and its "
+                    f"{foreign[0].name} would be overwritten. Choose another folder, or pass --restart to "
+                    "move it aside."
                 )
-        elif changes := differences(self._state()["identity"], json.loads(json.dumps(identity(self.config)))):
+        elif changes := changes_since(read_state(self.path).identity, self.config):
             raise InputError(
                 f"{self.path} holds a run with other settings or data:\n  " + "\n  ".join(changes) + "\n"
                 "Undo the change to resume it, choose another `output`, or pass --restart to move it aside."
             )
 
+    def require_own_entries(self) -> None:
+        """A linked file is replaced before it is written to. A linked folder would be written through."""
+        for entry in self._entries():
+            if entry.name in FOLDERS and not entry.is_dir(follow_symlinks=False):
+                raise InputError(
+                    f"{entry} is {'a link' if entry.is_symlink() else 'no folder'}, and a run writes only "
+                    "within its own folder. Put a real folder in its place, or remove it."
+                )
+            if entry.name in FILES and not (entry.is_file() or entry.is_symlink()):
+                raise InputError(f"{entry} is no file, and the run writes one of that name. Move it away.")
+
     def move_aside(self) -> None:
-        if entries := [self.path / name for name in ENTRIES if (self.path / name).exists()]:
-            names = (self.path.with_name(f"{self.path.name}.old-{number}") for number in count(1))
-            aside = next(name for name in names if not name.exists())
-            aside.mkdir()
-            for entry in entries:
-                shutil.move(entry, aside)
+        if entries := self._entries():
+            names = (Path(f"{self.path}.old-{number}") for number in count(1))
+            aside = next(name for name in names if not os.path.lexists(name))
+            try:
+                aside.mkdir()
+                for entry in entries:
+                    shutil.move(entry, aside)
+            except OSError as error:
+                raise InputError(
+                    f"--restart cannot move the old run to {aside}: {first_line(error)}. Choose another "
+                    "`output`."
+                ) from None
             say(f"Moved the old run to {aside}")
 
     def start(self, step: int) -> None:
         """Begin after `step`, forgetting what was logged past it: those steps will be run again."""
-        self._write_state(
-            {
-                "format": FORMAT,
-                "defaults": self.config.defaults,
-                "identity": identity(self.config),
-                "finished": None,
-            }
-        )
+        self._write_state(RunState(defaults=self.config.defaults, identity=identity(self.config)))
         for name in ("evaluation.json", "errors.jsonl"):
             (self.path / name).unlink(missing_ok=True)
-        self.replace("config.yaml", yaml_text.dump(resolved(self.config)))
-        for name in LOGS:
-            if (self.path / name).exists():
-                kept = [line for line in self.read(name) if step and line["step"] <= step]
-                self.replace(
-                    name, _json_lines({k: v for k, v in line.items() if not _is_final(k)} for line in kept)
-                )
+        self.replace("config.yaml", yaml_text.dump(resolved(self.config) | {"output": "."}))
+        for name in (name for name in LOGS if os.path.lexists(self.path / name)):
+            lines = self._parsed(name)
+            if None in lines and not (self.path / name).is_symlink():
+                copy = shutil.copyfile(self.path / name, unused(self.path / f".{name}.damaged"))
+                say(f"Damaged lines are left out of {name}. The file as it was is now {copy}")
+            kept = [line for line in lines if line and step and line["step"] <= step]
+            self.replace(
+                name, _json_lines({k: v for k, v in line.items() if not _is_final(k)} for line in kept)
+            )
 
-    def finish(self, final: dict[str, float], tables: dict[str, Any]) -> None:
-        """`final` joins the last line of metrics."""
-        if final:
-            *lines, last = self.read("metrics.jsonl")
-            self.replace("metrics.jsonl", _json_lines([*lines, last | final]))
+    def finish(self, final: Line, tables: dict[str, Any]) -> None:
+        """`final` joins its step's line of metrics."""
+        self.amend(final)
         if tables:
             self.replace("errors.jsonl", _json_lines(tables["errors"]))
             others = {name: table for name, table in tables.items() if name != "errors"}
             self.replace("evaluation.json", json.dumps(others, ensure_ascii=False) + "\n")
-        self._write_state(self._state() | {"finished": self.length})
+        result = {"finished": self.length, "metrics": self.last_metrics(), "model": self._model_sizes()}
+        self._write_state(read_state(self.path).model_copy(update=result))
 
-    def append(self, name: str, lines: list[dict[str, Any]]) -> None:
+    def append(self, name: str, lines: list[Line]) -> None:
         if lines:
             self._write(name, _json_lines(lines), "a")
 
-    def read(self, name: str) -> list[dict[str, Any]]:
-        """A log's lines, less a last one that a kill cut short."""
-        path = self.path / name
-        return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
+    def amend(self, line: Line) -> None:
+        """Add figures to a step's line of metrics, which may be missing."""
+        lines = {each["step"]: each for each in self.read("metrics.jsonl")}
+        lines[line["step"]] = lines.get(line["step"], {}) | line
+        self.replace("metrics.jsonl", _json_lines(lines[step] for step in sorted(lines)))
 
-    def evaluations(self, until: int) -> list[dict[str, Any]]:
-        lines = (line for line in self.read("metrics.jsonl") if line["step"] <= until)
-        return [line for line in lines if any(name.startswith("eval/") for name in line)]
+    def read(self, name: str) -> list[Line]:
+        """A log's lines, less any that are damaged, and a last one that a kill cut short."""
+        return list(filter(None, self._parsed(name)))
 
     def last_metrics(self) -> dict[str, float]:
         """The last line, with the evaluation of the model that was kept."""
-        lines = self.read("metrics.jsonl")
-        kept = next(line for line in lines if line["step"] == lines[-1].get("best_step", lines[-1]["step"]))
-        return lines[-1] | {name: value for name, value in kept.items() if name.startswith("eval/")}
-
-    def _state(self) -> dict[str, Any]:
-        try:
-            state = json.loads((self.path / "run.json").read_bytes())
-            version = state["format"]
-        except ValueError, KeyError, TypeError:
-            raise InputError(
-                f"{self.path}/run.json is not Ringwood's. Choose another `output`, or pass --restart."
-            ) from None
-        require_format(self.path, version, FORMAT)
-        return state
-
-    def _write_state(self, state: dict[str, Any]) -> None:
-        self.replace("run.json", json.dumps(state, indent=2) + "\n")
+        if self.is_started and (recorded := read_state(self.path).metrics):
+            return recorded
+        lines = {line["step"]: line for line in self.read("metrics.jsonl")}
+        if not lines:
+            say(f"{self.path} has lost its metrics.jsonl. `ringwood eval` measures its model again.")
+            return {}
+        last = lines[max(lines)]
+        kept = lines.get(last.get("best_step"), last)
+        return last | {name: value for name, value in kept.items() if name.startswith("eval/")}
 
     def replace(self, name: str, text: str) -> None:
-        self._write(f".{name}.partial", text, "w")
-        (self.path / f".{name}.partial").replace(self.path / name)
+        draft = f".{name}.partial"
+        discard(self.path / draft)
+        self._write(draft, text, "x")
+        (self.path / draft).replace(self.path / name)
+
+    def _entries(self) -> list[Path]:
+        return [self.path / name for name in ENTRIES if os.path.lexists(self.path / name)]
+
+    def _model_sizes(self) -> dict[str, int]:
+        model = self.path / "model"
+        return {path.name: path.stat().st_size for path in loaded_files(model)} if model.is_dir() else {}
+
+    def _parsed(self, name: str) -> list[Line | None]:
+        path = self.path / name
+        return [_line(text, name) for text in path.read_bytes().split(b"\n")[:-1]] if path.is_file() else []
+
+    def _write_state(self, state: RunState) -> None:
+        self.replace("run.json", json.dumps(dict(state), indent=2) + "\n")
 
     def _write(self, name: str, text: str, mode: str) -> None:
         try:
             with open(self.path / name, mode, encoding="utf-8") as file:
                 file.write(text)
-                if mode == "w":
+                if mode == "x":
                     file.flush()
                     os.fsync(file.fileno())
         except OSError as error:
             raise not_written(self.path / name, first_line(error)) from None
 
 
+def _line(text: bytes, log: str) -> Line | None:
+    try:
+        line = json.loads(text)
+    except ValueError, RecursionError:
+        return None
+    match log, line:
+        case "metrics.jsonl", {"step": int()}:
+            return line if all(isinstance(value, int | float | None) for value in line.values()) else None
+        case "samples.jsonl", {"step": int(), "prompt": _, "answer": _, "reward": _}:
+            return line
+        case "errors.jsonl", dict():
+            return line
+    return None
+
+
 def _is_final(key: str) -> bool:
     return key.startswith("test/") or key == "best_step"
 
 
-def _json_lines(lines: Iterable[dict[str, Any]]) -> str:
+def _json_lines(lines: Iterable[Line]) -> str:
     return "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in lines)

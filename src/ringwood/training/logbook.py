@@ -4,7 +4,7 @@ import time
 from contextlib import ExitStack
 from typing import Any
 
-from ringwood.training.folder import RunFolder
+from ringwood.training.folder import Line, RunFolder
 from ringwood.training.trackers import Log, tracking
 
 # The report is redrawn no oftener than this, and takes at most a fiftieth of the run's time.
@@ -27,15 +27,23 @@ class Logbook:
             tracking(self.folder.config, step + 1 if step else 0)
         )
 
-    def log(self, line: dict[str, Any], samples: list[dict[str, Any]]) -> None:
+    def log(self, line: Line, samples: list[Line]) -> None:
         self.folder.append("metrics.jsonl", [line])
+        self._pass_on(line, samples)
+
+    def amend(self, line: Line, samples: list[Line]) -> None:
+        """For an evaluation that comes after its step was logged."""
+        self.folder.amend(line)
+        self._pass_on(line, samples)
+
+    def _pass_on(self, line: Line, samples: list[Line]) -> None:
         self.folder.append("samples.jsonl", [{"step": line["step"]} | sample for sample in samples])
         self.track(line)
         if time.monotonic() > self.report_due:
             self.report()
 
-    def finish(self, step: int, final: dict[str, float], tables: dict[str, Any]) -> None:
-        self.track({"step": step} | final)
+    def finish(self, final: Line, tables: dict[str, Any]) -> None:
+        self.track(final)
         self.folder.finish(final, tables)
         self.report()
 

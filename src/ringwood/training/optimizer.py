@@ -18,6 +18,8 @@ class Optimizer:
         self.network = network
         self.layout = layout
         self.lr = lr
+        self.updates = 0
+        """How many this process has begun."""
         self.max_norm = settings.clip or math.inf
         self.weights = dict([*network.model.named_parameters(), *network.heads.named_parameters("heads")])
         self.weights = {name: weight for name, weight in self.weights.items() if weight.requires_grad}
@@ -70,6 +72,7 @@ class Optimizer:
     def step(self, lr_factor: float) -> None:
         for group in self.adamw.param_groups:
             group["lr"] = self.lr * lr_factor * group["pace"]
+        self.updates += 1
         self.adamw.step()
         self.adamw.zero_grad(set_to_none=not self.network.adds_gradients)
 

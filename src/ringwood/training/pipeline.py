@@ -1,7 +1,6 @@
 """All the stages of a config: check every one, then train each in turn."""
 
 import gc
-import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -14,12 +13,14 @@ from ringwood.errors import InputError, RunError
 from ringwood.models.loading import quiet_transformers
 from ringwood.models.runner import Runner
 from ringwood.parallel.mesh import Mesh
-from ringwood.parallel.signals import STOP_SIGNALS, StopRequest, handling
+from ringwood.parallel.signals import StopRequest
 from ringwood.training.check import StageCheck, check_stage
+from ringwood.training.entries import SCRATCH, STAND_IN, discard
 from ringwood.training.findings import summary
 from ringwood.training.folder import RunFolder
 from ringwood.training.identity import differences, identity
-from ringwood.training.loop import Loop, resumable_step
+from ringwood.training.inputs import without_own_files
+from ringwood.training.loop import Loop, require_resumable
 from ringwood.training.trainer import Trainer, read_data
 
 type Stages = dict[str, Config]
@@ -27,14 +28,14 @@ type Stages = dict[str, Config]
 
 def check(stages: Stages, mesh: Mesh) -> list[StageCheck]:
     with _holding(stages, mesh):
-        return list(_check_all(stages, mesh, {}, timed=True))
+        return list(_check_all(_as_run(stages, mesh), mesh, {}, timed=True))
 
 
 def prepare(stages: Stages, mesh: Mesh) -> list[str]:
     """Tokenize into the cache, with no model's weights and no GPU. Returns a summary of each data block."""
     lines = []
     untrained = [folder for folder in map(model_folder, stages.values()) if not Path(folder).exists()]
-    for name, config in stages.items():
+    for name, config in _as_run(stages, mesh).items():
         if config.model.name in untrained:
             say(f"{name}: skipped, because its tokenizer comes from a stage that is not yet trained")
             continue
@@ -48,47 +49,60 @@ def prepare(stages: Stages, mesh: Mesh) -> list[str]:
 def train(stages: Stages, mesh: Mesh, *, restart: bool) -> dict[str, dict[str, float]]:
     """Each stage's last line of metrics."""
     with _holding(stages, mesh):
-        if not restart:
-            stages = {name: RunFolder(config).as_begun() for name, config in stages.items()}
+        stages = _as_run(stages, mesh, restart=restart)
         names = list(stages) if restart else mesh.once(lambda: _unfinished(stages))
         pending = {name: stages[name] for name in names}
         checks, ready = [], dict[str, Trainer]()
-        for found in _check_all(pending, mesh, ready, timed=False):
+        for found in _check_all(pending, mesh, ready, timed=False, restart=restart):
             say(str(found))
             checks.append(found)
         for config, found in zip(pending.values(), checks, strict=True):
             mesh.once(
                 RunFolder(config).move_aside
                 if restart
-                else partial(resumable_step, config, found.steps, mesh)
+                else partial(require_resumable, config, found.steps, mesh)
             )
         stop = StopRequest(mesh)
         for name, config in pending.items():
             if signal := stop.on_any_rank():
                 raise RunError(f"Stopped on {signal.name}, before stage {name}. The same command resumes.")
-            _train_stage(Loop(name, ready.pop(name) if name in ready else Trainer(config, mesh)), stop)
+            _train_stage(name, ready.pop(name) if name in ready else Trainer(config, mesh), stop)
             gc.collect()
         return mesh.once(lambda: {name: RunFolder(config).last_metrics() for name, config in stages.items()})
 
 
-def _train_stage(loop: Loop, stop: StopRequest) -> None:
-    with handling(STOP_SIGNALS, stop):
-        loop.run(stop)
+def _train_stage(name: str, trainer: Trainer, stop: StopRequest) -> None:
+    trainer.mesh.wait()
+    with stop.listening():
+        Loop(name, trainer, stop).run()
+
+
+def _as_run(stages: Stages, mesh: Mesh, *, restart: bool = False) -> Stages:
+    """Each config with its run's defaults, and with none of the runs' files among its data."""
+    outputs = [config.output for config in stages.values()]
+    stages = {
+        name: without_own_files(RunFolder(config).as_begun(restart=restart), outputs)
+        for name, config in stages.items()
+    }
+    for config in stages.values() if mesh.size > mesh.local_size else ():
+        _require_machines_agree(config, mesh)
+    mesh.wait()  # Before any rank writes what another has yet to read.
+    return stages
 
 
 @contextmanager
 def _holding(stages: Stages, mesh: Mesh) -> Iterator[None]:
     with quiet_transformers(), ExitStack() as locks:
         mesh.once(lambda: [locks.enter_context(RunFolder(config).locked()) for config in stages.values()])
-        if mesh.size > mesh.local_size:
-            for config in stages.values():
-                _require_machines_agree(config, mesh)
+        for config in stages.values() if mesh.size > mesh.local_size else ():
+            if not all(mesh.gather(RunFolder(config).is_held)):
+                raise InputError(
+                    f"`output`: {config.output} must be on a file system that all the machines share."
+                )
         yield
 
 
 def _require_machines_agree(config: Config, mesh: Mesh) -> None:
-    if not all(mesh.gather(RunFolder(config).is_held)):
-        raise InputError(f"`output`: {config.output} must be on a file system that all the machines share.")
     first, *others = mesh.gather(mesh.once_on_each_machine(partial(identity, config)))
     if changes := [change for other in others for change in differences(first, other)]:
         raise InputError(
@@ -110,24 +124,30 @@ def _unfinished(stages: Stages) -> list[str]:
         if folder.is_finished:
             say(f"{name}: already finished, in {folder.path}")
         else:
+            folder.require_own_entries()
             unfinished.append(name)
     return unfinished
 
 
-def _check_all(stages: Stages, mesh: Mesh, ready: dict[str, Trainer], *, timed: bool) -> Iterator[StageCheck]:
+def _check_all(
+    stages: Stages, mesh: Mesh, ready: dict[str, Trainer], *, timed: bool, restart: bool = False
+) -> Iterator[StageCheck]:
     """A stage that needs an earlier one's model is tried on that stage's untrained model.
 
     A lone stage's trainer is left in `ready`. Several would not fit in memory together.
     """
-    scratch = {name: Path(config.output, ".check") for name, config in stages.items()}
-    stand_ins = {model_folder(config): str(scratch[name] / "model") for name, config in stages.items()}
+    scratch = [Path(config.output, SCRATCH) for config in stages.values()]
+    stand_ins = {model_folder(config): str(Path(config.output, STAND_IN)) for config in stages.values()}
+    mesh.once(lambda: list(map(discard, scratch)))
     try:
         for name, config in stages.items():
             trial = map_models(config, lambda model: stand_ins.get(model, model))
             try:
-                found, ready[name] = check_stage(name, trial, mesh, scratch[name] / "model", timed=timed)
+                found, ready[name] = check_stage(
+                    name, trial, mesh, Path(config.output, STAND_IN), timed=timed, restart=restart
+                )
             except InputError as error:
-                message = str(error).replace("/.check/model", "/model")
+                message = str(error).replace(f"/{STAND_IN}", "/model")
                 raise InputError(
                     f"stage {name}: {message}" if len(stages) > 1 else message
                 ) from error.__cause__
@@ -138,5 +158,5 @@ def _check_all(stages: Stages, mesh: Mesh, ready: dict[str, Trainer], *, timed: 
                 gc.collect()
             yield found
     finally:
-        for folder in scratch.values() if mesh.is_first else ():
-            shutil.rmtree(folder, ignore_errors=True)
+        for folder in scratch if mesh.is_first else ():
+            discard(folder)

@@ -1,5 +1,6 @@
 """Copies of the metrics, for TensorBoard and Weights & Biases."""
 
+import re
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -49,8 +50,10 @@ def _wandb(config: Config, first_step: int) -> Iterator[Log]:
     import wandb
 
     marker = Path(config.output, "wandb", "run-id")
-    if not (first_step and marker.exists()):
+    is_ours = marker.is_file(follow_symlinks=False) and re.fullmatch(rb"[0-9a-f]{32}", marker.read_bytes())
+    if not (first_step and is_ours):
         marker.parent.mkdir(exist_ok=True)
+        marker.unlink(missing_ok=True)
         marker.write_text(uuid.uuid4().hex)
     try:
         run = wandb.init(
