@@ -80,6 +80,15 @@ def test_a_runs_own_files_are_not_its_data(config, tmp_path, monkeypatch, data, 
     assert ringwood.train(values, ["train.steps=3"]).metrics["step"] == 3
 
 
+def test_data_and_output_may_lie_in_the_cache(config, tmp_path):
+    (tmp_path / "more").mkdir()
+    for name in ("a.jsonl", "more/b.jsonl"):
+        tiny.write_lines(tmp_path / name, tiny.chats(2))
+    values = config("sft", data=dict.fromkeys(["train", "eval", "cache"], str(tmp_path)))
+    ringwood.train(values)
+    assert ringwood.train(values, ["train.steps=3"]).metrics["eval/count"] == 4
+
+
 @pytest.mark.parametrize("key", ["train", "cache"])
 def test_what_a_run_would_write_over_is_refused(sft, tmp_path, key):
     (tmp_path / "run").mkdir()

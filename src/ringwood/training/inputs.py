@@ -1,5 +1,6 @@
 """Keeping what runs write out of what they read, where a glob or a folder of data takes in `output`."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -47,9 +48,7 @@ def _names(source: Source, pattern: str, runs: list[Path]) -> list[str]:
     if not any(path.is_relative_to(place) or path.full_match(place) for path in written):
         return [pattern]
     found = replace(source, items=[pattern]).files()
-    files = [
-        file for file in found if not (_is_a_runs(file) or (cache and cache in file.resolve().parents[1:]))
-    ]
+    files = [file for file in found if not (_is_a_runs(file) or (cache and _is_cached(file, cache)))]
     if not files:
         raise InputError(f"`{source.key}`: {pattern} holds only files that a run wrote.")
     for file in files:
@@ -59,6 +58,14 @@ def _names(source: Source, pattern: str, runs: list[Path]) -> list[str]:
 
 def _is_a_runs(file: Path) -> bool:
     return any(is_entry(file, folder) and is_run(folder) for folder in file.parents)
+
+
+def _is_cached(file: Path, cache: Path) -> bool:
+    """The cache's folder may hold the user's files too. Its own entries are named by digests."""
+    return any(
+        folder.parent == cache and re.fullmatch(r"[0-9a-f]{32}", folder.name)
+        for folder in file.resolve().parents
+    )
 
 
 def _require_outside(key: str, path: Path, runs: list[Path]) -> None:
