@@ -75,6 +75,11 @@ def test_an_override_that_would_do_nothing_is_refused(zoo, override):
         ringwood.load(zoo(), [override])
 
 
+def test_a_tagger_takes_a_number_of_windows(config):
+    model = ringwood.train(config("tag")).model
+    assert ringwood.load(model, ["tag.windows=3"]).labelling.windows == 3
+
+
 def test_an_export_refuses_another_precision(zoo, tmp_path):
     with pytest.raises(InputError, match="float32"):
         ringwood.export(zoo("bert", labels=2), "pt2", tmp_path / "export", ["model.dtype=bfloat16"])

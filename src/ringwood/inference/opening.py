@@ -15,8 +15,8 @@ from ringwood.models.loading import ModelSource, quiet_transformers
 
 GENERATORS = ("lm", "sft", "dpo", "kto", "ppo", "grpo")
 GREEDY = {"temperature": 0, "max_new_tokens": 256}
-# Of the `train` block, these say how to compute. Its other keys, and all of these, only serve training.
-COMPUTING = ("train.device", "train.precision", "train.micro_tokens")
+# These act on any use of a model, though the rest of their blocks do not.
+ALWAYS_USED = ("train.device", "train.precision", "train.micro_tokens", "tag.windows")
 FOR_TRAINING = (
     "train", "parallel", "output", "export", "ptx", "ppo", "grpo", "rollout.samples",
     "model.architecture", "model.lora", "model.dropout", "model.vectors",
@@ -76,7 +76,9 @@ def _as_trained(rollout: dict[str, Any], about: dict[str, Any]) -> dict[str, Any
 
 def _refuse_unused(overrides: Sequence[str], *, evaluating: bool) -> None:
     for key in (key for text in overrides for key in _keys_set(*parse_override(text))):
-        if _is_among(key, FOR_TRAINING) and key not in COMPUTING:
+        if key in ALWAYS_USED:
+            continue
+        if _is_among(key, FOR_TRAINING):
             raise InputError(f"`{key}` is for training, and would do nothing to a trained model. Remove it.")
         if _is_among(key, FOR_EVALUATION) and not evaluating:
             raise InputError(f"`{key}` is for training and `eval`, and would do nothing here. Remove it.")
