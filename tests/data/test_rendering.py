@@ -32,7 +32,7 @@ def chat(*turns, **fields):
 
 def trained_text(renderer, chat):
     kept = ([id for id, flag in zip(*sequence, strict=True) if flag] for sequence in renderer.answers(chat))
-    return [renderer.decode(ids, skip_special=False) for ids in kept]
+    return [renderer.tokenizer.decode(ids) for ids in kept]
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_a_template_that_rewrites_earlier_turns_gives_a_sequence_for_each():
         "<think>hm</think>sat<|im_end|>",
         "<think>so</think>ran<|im_end|>",
     ]
-    assert "hm" not in forgetful.decode(forgetful.answers(talk)[1][0])
+    assert "hm" not in forgetful.tokenizer.decode(forgetful.answers(talk)[1][0])
 
 
 @pytest.mark.parametrize("template", ["plain", LLAMA_2])
@@ -77,7 +77,10 @@ def test_no_text_is_lost_where_prompt_and_answer_join(kind, answer):
     """Fault 7."""
     verbatim, talk = renderer(kind, "verbatim"), chat("the cat ", answer)
     assert trained_text(verbatim, talk) == [answer + verbatim.tokenizer.eos_token]
-    assert verbatim.decode(verbatim.answers(talk)[0][0]) == f"the cat {answer}"
+    assert (
+        verbatim.tokenizer.decode(verbatim.answers(talk)[0][0], skip_special_tokens=True)
+        == f"the cat {answer}"
+    )
 
 
 CHATML = renderer("chatml")
@@ -90,15 +93,15 @@ texts = st.lists(st.text() | st.sampled_from(["<|im_end|>", "<|im_start|>", " ",
 def test_any_text_stays_text_and_training_starts_where_sampling_does(question, answer):
     ((tokens, flags),) = CHATML.answers(chat(question, answer))
     assert tokens[: flags.index(True)] == CHATML.prompt(chat(question))
-    assert CHATML.decode(tokens[flags.index(True) :]) == answer
+    assert CHATML.tokenizer.decode(tokens[flags.index(True) :]) == f"{answer}<|im_end|>"
     assert tokens.count(CHATML.end_token) == 2
 
 
 def test_tools_are_never_dropped_in_silence():
     talk = chat("a cat", "sat", tools=[{"name": "search"}])
-    assert "search" in CHATML.decode(CHATML.answers(talk)[0][0])
+    assert "search" in CHATML.tokenizer.decode(CHATML.answers(talk)[0][0])
     plain = renderer("gpt2", "plain")
-    assert "search" in plain.decode(plain.answers(talk)[0][0])
+    assert "search" in plain.tokenizer.decode(plain.answers(talk)[0][0])
 
 
 def test_under_verbatim_only_a_bare_prompt_may_spell_out_special_tokens():

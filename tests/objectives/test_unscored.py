@@ -71,7 +71,7 @@ def test_a_reward_that_seldom_applies_trains(config, task):
             task,
             data={"train": records, "eval": records[:2]},
             rewards=[{"function": lambda level: level}],
-            train={"steps": 3, "batch_size": 1, "shuffle": False, "select_by": "reward"},
+            train={"steps": 3, "batch_size": 1, "shuffle": False, "select_by": "reward", "report": True},
         )
     )
     lines = tiny.read_lines(run.folder / "metrics.jsonl")[1:]

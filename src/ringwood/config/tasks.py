@@ -16,6 +16,8 @@ from ringwood.config.block import Block, Name, OneOrMany, Share
 from ringwood.config.data import DataConfig
 from ringwood.config.rewards import RewardConfig
 
+USUAL_ANSWER, REASONED_ANSWER = 1024, 4096
+
 
 class MLMConfig(Block):
     mask: Annotated[float, Field(gt=0, le=1)] = 0.15
@@ -27,8 +29,9 @@ class MLMConfig(Block):
 
 
 class RolloutConfig(Block):
-    max_new_tokens: PositiveInt = 64
-    """The longest answer."""
+    max_new_tokens: PositiveInt | None = None
+    """The longest answer. By default 1,024 tokens, 4,096 for a reasoning model, or twice the records' own
+    longest answer if that is more; but no more than `data.max_length` leaves after the longest prompt."""
     temperature: NonNegativeFloat = 1.0
     """Divides the logits, in sampling and in training alike.
 
@@ -41,7 +44,12 @@ class RolloutConfig(Block):
     samples: PositiveInt = 1
     """Answers to each prompt: by default 8 for `grpo`. An evaluation takes one."""
     stop: Annotated[list[Annotated[str, Field(min_length=1)]], OneOrMany] = []
-    """Texts that end an answer, besides the end token. Rewards see the answer up to them."""
+    """Texts that end an answer, besides the end token. Reward functions see the stop text."""
+
+    @property
+    def longest_answer(self) -> int:
+        """Training settles `max_new_tokens` once it has read the prompts."""
+        return self.max_new_tokens or USUAL_ANSWER
 
 
 class AnsweringConfig(Block):

@@ -14,11 +14,13 @@ from ringwood.data import contents, messages, shapes
 from ringwood.data.examples import Example
 from ringwood.data.files import Record
 from ringwood.data.messages import BadRecord
+from ringwood.data.names import plain
 from ringwood.data.rendering import Renderer
 from ringwood.data.shapes import Chat, Fields
 
 # A longer record's tokens are counted for the report, up to this many past the limit.
 COUNTED_PAST_LIMIT = 2**14
+ANSWER_FIELDS = {"answer", "solution", "completion", "output", "response", "chosen", *shapes.CHAT_FIELDS}
 
 
 class Note(Protocol):
@@ -240,6 +242,14 @@ class Prompt:
     def of(cls, example: Example) -> Prompt:
         details = json.loads(example.details)
         return cls(Chat(**details["chat"]), details["columns"], details["place"])
+
+    @property
+    def answers(self) -> list[str]:
+        """Whatever the record has that may be a worked answer."""
+        values = [value for name, value in self.columns.items() if plain(name) in ANSWER_FIELDS]
+        turns = [value[-1] for value in values if value and isinstance(value, list)]
+        texts = [turn.get("content") or turn.get("value") for turn in turns if isinstance(turn, dict)]
+        return [text for text in values + texts if isinstance(text, str)]
 
 
 class Prompts(ChatReader[Prompt]):

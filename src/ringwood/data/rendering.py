@@ -15,6 +15,7 @@ from ringwood.data.fitting import Fitter, Report, Use, trained_turns
 from ringwood.data.messages import Message, say
 from ringwood.data.shapes import Chat
 from ringwood.data.templates import is_verbatim
+from ringwood.errors import InputError, did_you_mean
 
 BREAK = "\ud800"  # The tokenizer is never shown text across one. No valid text holds a lone surrogate.
 THINK_TAGS = ("<think>", "</think>")
@@ -99,16 +100,10 @@ class Renderer:
         """With no template, and no special token."""
         return self._encode([(self._broken(text), False)], limit)[0] if text else []
 
-    def decode(self, tokens: Sequence[int], *, skip_special: bool = True) -> str:
-        return self.tokenizer.decode(
-            tokens, skip_special_tokens=skip_special, clean_up_tokenization_spaces=False
-        )
-
-    def decode_answer(self, prompt: Sequence[int], answer: Sequence[int]) -> str:
-        """Decoded after a little of its prompt, since some tokenizers drop the space that starts a text."""
-        lead = list(prompt[-4:])
-        before, both = self.decode(lead), self.decode([*lead, *answer])
-        return both[len(before) :] if both.startswith(before) else self.decode(answer)
+    def require_variables(self, template_kwargs: dict[str, Any]) -> None:
+        for name in template_kwargs.keys() - self.template.words:
+            hint = did_you_mean(name, self.template.words)
+            raise InputError(f"`data.template_kwargs`: the chat template has no variable `{name}`.{hint}")
 
     @cached_property
     def end_token(self) -> int:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import reduce
-from itertools import count
+from itertools import count, groupby
 
 from ringwood.data.contents import function_of
 from ringwood.data.messages import Message, say
@@ -68,11 +68,15 @@ def numbered_calls(chat: Chat) -> Chat:
 def one_call_a_turn(chat: Chat) -> Chat:
     turns = []
     for turn, *results in _rounds(chat.messages):
-        for call in turn.get("tool_calls", [])[:-1]:
-            turns += [turn | {"tool_calls": [call]}, *results[: len(results) > 1]]
-            results = results[len(results) > 1 :]
-            turn = _without(turn, "reasoning_content") | {"content": "", "tool_calls": turn["tool_calls"][1:]}
-        turns += [turn, *results]
+        calls, wordless = turn.get("tool_calls", []), _without(turn, "reasoning_content") | {"content": ""}
+        if len(calls) < 2:
+            turns += [turn, *results]
+            continue
+        is_paired = len(results) == len(calls)
+        for place, call in enumerate(calls):
+            turns.append((wordless if place else turn) | {"tool_calls": [call]})
+            turns += [results[place]] if is_paired else []
+        turns += [] if is_paired else results
     return replace(chat, messages=turns)
 
 
@@ -115,11 +119,11 @@ def system_as_user(chat: Chat) -> Chat:
 
 def joined_users(chat: Chat) -> Chat:
     turns: list[Message] = []
-    for turn in chat.messages:
-        if turns and turns[-1]["role"] == turn["role"] == "user":
-            turns[-1] = turns[-1] | {"content": f"{turns[-1]['content']}\n\n{turn['content']}"}
-        else:
-            turns.append(turn)
+    for role, group in groupby(chat.messages, key=lambda turn: turn["role"]):
+        run = list(group)
+        turns += (
+            [run[0] | {"content": "\n\n".join(turn["content"] for turn in run)}] if role == "user" else run
+        )
     return replace(chat, messages=turns)
 
 

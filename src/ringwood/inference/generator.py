@@ -29,7 +29,9 @@ class Generator(Predictor):
             set_template(tokenizer, choice or "verbatim")
         self.renderer = Renderer(tokenizer)
         model = building.language_model(self.source, self.runner.frozen_dtype, dropout=False)
-        model.end_answers_with(self.renderer.end_token)
+        self.renderer.require_variables(self.config.data.template_kwargs)
+        for token in self.renderer.end_tokens(self.config.data.template_kwargs):
+            model.end_answers_with(token)
         self.network = self.runner.place("model", model, trained=False)
         self.limit = self.config.data.max_length or self.source.max_length or 2048
         self.answered = count(1)
@@ -91,7 +93,7 @@ class Generator(Predictor):
         if (room := self.limit - len(prompt)) < 1:
             raise BadRecord(f"the prompt has {self.limit:,} tokens or more, which leaves no room to answer")
         answering = self.answering(
-            settings.model_copy(update={"max_new_tokens": min(settings.max_new_tokens, room)})
+            settings.model_copy(update={"max_new_tokens": min(settings.longest_answer, room)})
         )
         number = next(self.answered)
         key = (self.config.seed, number) if seed is None else (seed,)

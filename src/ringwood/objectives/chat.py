@@ -11,7 +11,6 @@ from ringwood.data.files import Source
 from ringwood.data.readers import ChatReader
 from ringwood.data.rendering import Renderer
 from ringwood.data.templates import set_template
-from ringwood.errors import InputError, did_you_mean
 from ringwood.models import building
 from ringwood.models.networks import LanguageModel
 from ringwood.objectives.base import Objective
@@ -46,7 +45,11 @@ class ChatObjective(Objective):
         """How to prompt the model as it was trained."""
         keys = {"system", "columns", "template_kwargs", "separator", "header"}
         reading = self.config.data.model_dump(include=keys, exclude_defaults=True)
-        return {"data": reading} if reading else {}
+        return {name: block for name, block in [("data", reading), ("rollout", self.answering())] if block}
+
+    def answering(self) -> dict[str, Any]:
+        """No answer that it was trained on is longer than the longest sequence."""
+        return {"max_new_tokens": int(self.data.train.lengths.max())}
 
     def record_limit(self) -> int:
         return self.max_length
@@ -62,9 +65,7 @@ class ChatObjective(Objective):
         if choice:
             set_template(tokenizer, choice)
         renderer = Renderer(tokenizer, reads_pairs=self.reads_pairs())
-        for name in self.config.data.template_kwargs.keys() - renderer.template.words:
-            hint = did_you_mean(name, renderer.template.words)
-            raise InputError(f"`data.template_kwargs`: the chat template has no variable `{name}`.{hint}")
+        renderer.require_variables(self.config.data.template_kwargs)
         return renderer
 
     def reads_pairs(self) -> bool:

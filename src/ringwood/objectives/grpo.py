@@ -22,13 +22,12 @@ class GRPO(OnPolicy):
         self.settings = self.config.grpo
         # RLOO and REINFORCE++ take the KL from the reward. The others add it to the loss.
         self.kl_in_reward = self.settings.variant in ("rloo", "reinforce++")
-        if self.settings.overlong_buffer > self.config.rollout.max_new_tokens and self.config.defaults > 1:
+        if self.settings.overlong_buffer > self.config.rollout.longest_answer and self.config.defaults > 1:
             raise InputError(
                 f"`grpo.overlong_buffer` is {self.settings.overlong_buffer}, but an answer has at most "
-                f"{self.config.rollout.max_new_tokens} tokens. Lower it, or raise `rollout.max_new_tokens`."
+                f"{self.config.rollout.longest_answer} tokens. Lower it, or raise `rollout.max_new_tokens`."
             )
         self.load_rollouts(with_reference=self.settings.kl_coef > 0)
-        self.rollouts.train_on(self.data)
 
     @override
     def prepare(self, step: int, examples: Sequence[Example]) -> Plan:
@@ -54,7 +53,7 @@ class GRPO(OnPolicy):
         rewards = torch.tensor(episodes.scores, dtype=torch.float64)
         if buffer := settings.overlong_buffer:
             lengths = torch.tensor([len(branch.rows) for branch in episodes.branches])
-            rewards -= (lengths - (rollout.max_new_tokens - buffer)).clamp(min=0) / buffer
+            rewards -= (lengths - (rollout.longest_answer - buffer)).clamp(min=0) / buffer
         if settings.variant == "rloo":
             rewards -= settings.kl_coef * torch.stack([kl.sum() for kl in episodes.kl])
         return rewards.view(-1, rollout.samples)
@@ -102,5 +101,5 @@ class GRPO(OnPolicy):
     def _divisor(self, length: int, answers: int, tokens: int) -> int:
         """What a token's loss is divided by, which is the main difference between the variants."""
         if self.settings.variant == "dr_grpo":
-            return answers * self.config.rollout.max_new_tokens
+            return answers * self.config.rollout.longest_answer
         return answers * length if self.settings.variant in ("grpo", "rloo") else tokens

@@ -62,7 +62,6 @@ class PPO(OnPolicy):
     @override
     def load_models(self) -> None:
         self.load_rollouts(with_reference=True)
-        self.rollouts.train_on(self.data)
         critic_lr = self.config.ppo.critic_lr
         self.critic = self.train(
             "critic", self._load_critic(), self.config.train.lr if critic_lr is None else critic_lr
@@ -124,7 +123,7 @@ class PPO(OnPolicy):
         if not (critic.reads_any_token and self._reads_the_policy(source)):
             raise InputError(
                 f"`ppo.critic`: {source.name} cannot be the critic, which must be a decoder with the "
-                f"policy's vocabulary and room for {self.max_length} tokens."
+                f"policy's vocabulary and room for {self.room} tokens."
             )
         if source is self.source:
             torch.nn.init.zeros_(critic.model.score.weight)  # A random head would give random advantages.
@@ -140,7 +139,7 @@ class PPO(OnPolicy):
         return (
             source.tokenizer.get_vocab() == self.source.tokenizer.get_vocab()
             and source.vocabulary_size >= self.source.vocabulary_size
-            and (source.max_length or self.max_length) >= self.max_length
+            and (source.max_length or self.room) >= self.room
         )
 
 

@@ -13,6 +13,7 @@ from ringwood.models import building
 from ringwood.objectives import losses
 from ringwood.objectives.base import Item, Plan, Term
 from ringwood.objectives.chat import ChatObjective
+from ringwood.rollout.rewards import takes_pairs
 
 
 class RewardModel(ChatObjective):
@@ -25,9 +26,11 @@ class RewardModel(ChatObjective):
 
     @override
     def reads_pairs(self) -> bool:
-        return (
-            self.config.defaults > 1 if self.runner.learning else self.source.about.get("takes_pairs", False)
-        )
+        return self.config.defaults > 1 if self.runner.learning else takes_pairs(self.source)
+
+    @override
+    def answering(self) -> dict[str, Any]:
+        return {}
 
     @override
     def about(self) -> dict[str, Any]:

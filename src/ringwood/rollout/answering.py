@@ -49,7 +49,7 @@ class Answering:
 
     def request(self, prompt: Sequence[int], stream: np.random.Generator) -> Request:
         tokens = np.asarray(prompt, np.int64)
-        return Request(tokens, stream, self.distribution, self.settings.max_new_tokens, self._is_finished)
+        return Request(tokens, stream, self.distribution, self.settings.longest_answer, self._is_finished)
 
     def exchange(self, prompt: Prompt, request: Request, answer: list[int]) -> Exchange:
         text, stop = self.split_at_stop(self.text(answer))

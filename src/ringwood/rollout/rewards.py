@@ -11,9 +11,11 @@ from ringwood.config.rewards import BUILT_IN_REWARDS, RewardConfig
 from ringwood.data.messages import BadRecord, say
 from ringwood.data.readers import Prompt
 from ringwood.data.rendering import Renderer
+from ringwood.data.shapes import with_settings
 from ringwood.errors import InputError
 from ringwood.forest.batch import Branch
 from ringwood.models import building
+from ringwood.models.labellers import Scorer
 from ringwood.models.loading import ModelSource
 from ringwood.models.runner import Runner
 from ringwood.rollout.answering import Exchange
@@ -66,7 +68,12 @@ class ModelReward:
 
     def __init__(self, key: str, settings: RewardConfig, runner: Runner) -> None:
         self.source = ModelSource.named(f"{key}.model", settings.model, runner.config)
-        self.renderer = Renderer(self.source.tokenizer)
+        self.renderer = Renderer(
+            self.source.tokenizer, reads_pairs=runner.config.defaults > 1 and takes_pairs(self.source)
+        )
+        self.as_trained = runner.config.data.model_copy(
+            update={"system": None, "template_kwargs": {}} | self.source.about.get("data", {})
+        )
         self.runner = runner
         self.network = runner.place(
             key, building.scorer(self.source, runner.frozen_dtype, trained=False), trained=False
@@ -75,10 +82,8 @@ class ModelReward:
 
     def __call__(self, exchanges: Sequence[Exchange]) -> Marks:
         texts = [self._tokens(exchange) for exchange in exchanges]
-        fitted = [self.network.readable(tokens, self.source.max_length) for tokens in texts]
-        logits = torch.cat(
-            self.runner.infer(self.network, [Branch.read_at_end(tokens) for tokens in fitted])
-        ).double()
+        branches = [to_score(tokens, self.network, self.renderer, self.source.max_length) for tokens in texts]
+        logits = torch.cat(self.runner.infer(self.network, branches)).double()
         if self.label is None:
             scores = logits[:, 0]
         elif self.network.model.config.problem_type == "multi_label_classification":
@@ -91,8 +96,9 @@ class ModelReward:
         return Marks(scores.numpy(), {"cut": cut / len(texts)} if cut else {})
 
     def _tokens(self, exchange: Exchange) -> list[int]:
+        chat = exchange.prompt.chat.followed_by([say("assistant", exchange.answer)])
         try:
-            return self.renderer.scored(exchange.prompt.chat.followed_by([say("assistant", exchange.answer)]))
+            return self.renderer.scored(with_settings(chat, self.as_trained))
         except BadRecord as error:
             raise InputError(f"{exchange.prompt.place}: for `{self.source.key}`, {error}.") from None
 
@@ -110,6 +116,19 @@ class ModelReward:
         return known[str(label).lower()]
 
 
+def takes_pairs(source: ModelSource) -> bool:
+    """Whether an encoder reads a prompt and its answer as two segments.
+
+    Someone else's does if it gives one score. With several classes it judges one text, as for sentiment.
+    """
+    return bool(source.about.get("takes_pairs")) if source.about else len(source.labels) == 1
+
+
+def to_score(tokens: list[int], network: Scorer, renderer: Renderer, limit: int | None) -> Branch:
+    tokens = network.readable(tokens, limit)
+    return Branch.read_at_end(tokens, renderer.second_segment(tokens))
+
+
 def _reward(key: str, settings: RewardConfig, runner: Runner, columns: list[str]) -> Reward:
     if (function := settings.function) is None:
         return ModelReward(key, settings, runner)
@@ -117,7 +136,7 @@ def _reward(key: str, settings: RewardConfig, runner: Runner, columns: list[str]
     if function == "math":
         return MathReward(key, settings.column, runner.config, runner.mesh)
     if function in BUILT_IN_REWARDS:
-        function = built_in(settings, runner.config.rollout.max_new_tokens)
+        function = built_in(settings, runner.config.rollout.longest_answer)
     return FunctionReward(key, function, columns, runner.mesh)
 
 

@@ -10,7 +10,7 @@ data:
 train:
   steps: 200
   batch_size: 8 # prompts a step
-rollout: {samples: 8, max_new_tokens: 256}
+rollout: {samples: 8}
 rewards:
   - {function: math} # or regex, length, "my_file.py:score", or {model: ...}
 grpo:

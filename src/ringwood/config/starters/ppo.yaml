@@ -7,13 +7,11 @@ model:
 data:
   train: prompts.jsonl # {prompt}, {question}, or any SFT or pair record
   eval: 0.05 # held-out prompts; their answers go to samples.jsonl
-  max_length: 1024 # tokens, answer included
 train:
   steps: 200 # rollouts
   batch_size: 16 # prompts a rollout
   lr: 3e-6
 rollout:
-  max_new_tokens: 64
   temperature: 1.0
 rewards: # summed, and logged one by one
   - model: runs/reward/model # any sequence classifier; `label` picks one of several classes

@@ -7,7 +7,6 @@ model:
 data:
   train: pairs.jsonl # {prompt, chosen, rejected}, or two whole chats or transcripts
   eval: 0.05 # files, or a share of train to hold out; gives eval/accuracy
-  max_length: 1024 # tokens, answer included
 train:
   epochs: 1 # or steps
   batch_size: 16 # pairs a step

@@ -7,7 +7,6 @@ model:
 data:
   train: chats.jsonl # {messages}, {conversations}, {prompt, completion} or {instruction, output}
   eval: 0.05 # files, or a share of train to hold out
-  max_length: 1024 # tokens, answer included
 train:
   epochs: 1 # or steps
   batch_size: 16 # records a step

@@ -80,14 +80,14 @@ class Settings(BaseModel):
 
     def speech(self, model: Generator) -> Speech:
         own = model.config.rollout
-        asked = self.most_tokens or own.max_new_tokens
+        asked = self.most_tokens or own.longest_answer
         given = self.model_dump(include={"temperature", "top_p", "top_k", "stop"}, exclude_none=True)
         if 0 < given.get("temperature", 0) < 1e-3:
             given["temperature"] = 0  # Dividing by it would overflow.
         if self.top_k == -1:
             given["top_k"] = None
         settings = RolloutConfig.model_validate(
-            own.model_dump() | given | {"max_new_tokens": min(asked, own.max_new_tokens)}
+            own.model_dump() | given | {"max_new_tokens": min(asked, own.longest_answer)}
         )
         return Speech(*model.request(self.prompt_tokens(model), settings, self.seed))
 

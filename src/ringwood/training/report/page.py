@@ -12,7 +12,7 @@ from ringwood.training.folder import RunFolder
 from ringwood.training.identity import resolved
 from ringwood.training.report import charts
 from ringwood.training.report.health import concerns
-from ringwood.training.samples import before_and_after, question
+from ringwood.training.samples import before_and_after, question, rewards
 
 HEADLINE = (
     "reward",
@@ -58,7 +58,7 @@ def page(folder: RunFolder, name: str, steps: int) -> str:
         headline=_headline(folder, lines),
         concerns=list(concerns(lines)),
         curves=_curves(lines),
-        histogram=before and charts.histogram(*([s["reward"] for s in side] for side in (before, after))),
+        histogram=rewards(before + after) and charts.histogram(rewards(before), rewards(after)),
         samples=[(question(old), old, new) for old, new in zip(before[:ROWS], after, strict=False)],
         confusion=_most_confused(tables["confusion"]) if "confusion" in tables else None,
         weakest=sorted(
