@@ -65,3 +65,19 @@ def test_it_learns_and_plain_transformers_gives_the_same_scores(config, zoo, fam
 
     expected = score(pair["chosen"]) - score(pair["rejected"])
     assert tiny.trainer(again).step(1)["margin"] == pytest.approx(expected, abs=1e-4)
+
+
+def test_an_encoder_scores_pairs_alike_in_training_predicting_and_rollouts(config, zoo):
+    folder = ringwood.train(config("reward", model={"name": zoo("bert")})).model
+    words, judge = AutoTokenizer.from_pretrained(folder), tiny.plain_scorer(folder)
+
+    def score(prompt, answer):
+        return judge(
+            **words([prompt], [answer], split_special_tokens=True, return_tensors="pt")
+        ).logits.item()
+
+    (found,) = ringwood.load(folder).predict([{"prompt": "the cat", "completion": "sat"}])
+    assert found["prediction"] == pytest.approx(score("the cat", "sat"), abs=1e-5)
+    _, episodes = tiny.rollout(config, rewards=[{"model": str(folder)}])
+    expected = [score(sample["prompt"], sample["answer"]) for sample in episodes.samples]
+    assert episodes.scores == pytest.approx(expected, abs=1e-5)

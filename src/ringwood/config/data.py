@@ -94,7 +94,7 @@ class DataConfig(Block):
     """The same, evaluated once, on the model that is kept."""
     max_length: Annotated[int, Field(ge=2)] | None = None
     """Tokens in a whole sequence, answer included.
-    By default 1024 (512 for `mlm`), or the model's limit if lower; for `classify` and `tag`, that limit."""
+    By default the model's limit, but at most 32,768 for chats, 1,024 for `lm` and 512 for `mlm`."""
     overlong: Literal["truncate", "drop", "error"] = "truncate"
     """What to do with a longer record. Whatever is cut or dropped is reported."""
     bad_records: Literal["error", "skip"] = "error"

@@ -22,12 +22,12 @@ from ringwood.data.names import plain
 from ringwood.data.rendering import Renderer
 from ringwood.data.shapes import Fields
 from ringwood.errors import InputError
-from ringwood.forest.batch import Branch
 from ringwood.models import building, labelling
 from ringwood.models.loading import ModelSource, quiet_transformers
 from ringwood.models.runner import Runner
 from ringwood.parallel.mesh import Mesh
 from ringwood.portable import Array, Encoded, Text
+from ringwood.rollout.rewards import takes_pairs, to_score
 
 RECORDS_AT_ONCE = 1024
 INPUTS = ("text", "text_pair", "tokens", "dense")
@@ -161,14 +161,14 @@ class RewardPredictor(Predictor):
     """A chat's score or, for a pair or a ranked list, each answer's."""
 
     def load(self) -> None:
-        self.renderer = Renderer(self.source.tokenizer)
+        self.renderer = Renderer(self.source.tokenizer, reads_pairs=takes_pairs(self.source))
         network = building.scorer(self.source, self.runner.frozen_dtype, trained=False)
         self.network = self.runner.place("model", network, trained=False)
 
     def answer(self, records: Sequence[Record]) -> list[dict[str, Any]]:
         groups, limit = list(map(self._sequences, records)), self.source.max_length
         branches = [
-            Branch.read_at_end(self.network.readable(tokens, limit)) for group in groups for tokens in group
+            to_score(tokens, self.network, self.renderer, limit) for group in groups for tokens in group
         ]
         scores = (float(values[0, 0]) for values in self.runner.infer(self.network, branches))
         return [
