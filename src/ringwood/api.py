@@ -82,6 +82,7 @@ def load(model: Model, overrides: Sequence[str] = ()) -> Predictor:
 
 
 @preserved()
+@allocator.borrowed()
 def evaluate(
     model: Model, data: Any, overrides: Sequence[str] = (), *, against: Model | None = None
 ) -> dict[str, Any]:

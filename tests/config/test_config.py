@@ -101,3 +101,9 @@ def test_every_example_parses(path):
 
 def test_a_share_in_quotes_is_a_share(load):
     assert load(SFT.replace("data: {", "data: {eval: '0.1', "))["sft"].data.eval == 0.1
+
+
+def test_the_texts_of_a_record_that_is_a_list_are_no_paths():
+    records = [["Rome is old", {"entities": [[0, 4, "PLACE"]]}]]
+    values = {"task": "tag", "output": "a", "model": {"name": "b"}, "data": {"train": records}}
+    assert load_stages(values)["tag"].data.train == records

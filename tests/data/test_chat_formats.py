@@ -282,3 +282,11 @@ def test_few_turns_of_an_endless_chat_are_rendered(config, monkeypatch):
 def test_sft_leaves_out_the_bad_answers_of_a_file_for_kto(read):
     shown, notes = read(tiny.verdicts(3))
     assert (len(shown), notes.startswith("1 record dropped")) == (2, True)
+
+
+def test_a_model_is_saved_with_its_template_variables_but_no_secret(config):
+    own = {"chat_template": "{{ mood }}{{ api_key[:0] }}" + template()}
+    run = ringwood.train(config("sft", model=own, data={"template_kwargs": {"mood": "calm", "api_key": "k"}}))
+    assert json.loads((run.model / "ringwood.json").read_text())["data"] == {
+        "template_kwargs": {"mood": "calm"}
+    }

@@ -78,6 +78,6 @@ def test_an_encoder_scores_pairs_alike_in_training_predicting_and_rollouts(confi
 
     (found,) = ringwood.load(folder).predict([{"prompt": "the cat", "completion": "sat"}])
     assert found["prediction"] == pytest.approx(score("the cat", "sat"), abs=1e-5)
-    _, episodes = tiny.rollout(config, rewards=[{"model": str(folder)}])
+    _, episodes = tiny.rollout(config, output=folder.parents[1] / "ppo", rewards=[{"model": str(folder)}])
     expected = [score(sample["prompt"], sample["answer"]) for sample in episodes.samples]
     assert episodes.scores == pytest.approx(expected, abs=1e-5)

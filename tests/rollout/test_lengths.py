@@ -14,7 +14,6 @@ THINKING = tiny.CHATML.replace("{{ m.content }}", "{{ m.reasoning_content }}{{ m
     ("positions", "changes", "record", "expected"),
     [
         (16_384, {}, {}, 1024),
-        (16_384, {"defaults": 1}, {}, 64),
         (16_384, {"model": {"chat_template": THINKING}}, {}, 4096),
         (16_384, {}, {"solution": " dog" * 3000}, 6000),
         (256, {}, {}, None),
@@ -34,3 +33,8 @@ def test_the_model_is_saved_with_it_and_the_run_resumes(config):
     assert json.loads((run.model / "ringwood.json").read_text())["rollout"] == {"max_new_tokens": room}
     assert run.metrics["answer_length"] <= room
     assert ringwood.train(values, ["train.steps=2"]).metrics["step"] == 2
+
+
+def test_under_the_first_defaults_it_is_64(config):
+    (report,) = ringwood.check(config("grpo", defaults=1) | {"rollout": {"samples": 2}})
+    assert "answers have up to 64 tokens" in report.findings

@@ -12,6 +12,8 @@ from ringwood.errors import InputError
 type Keys = tuple[Any, ...]
 
 STAGE_PREFIX = "stage:"
+CHECK_FOLDER = ".ringwood-check"
+"""In a run's folder: where the check keeps an untrained model, to try later stages on."""
 DATA_PATHS = {
     f"{block}.{key}" for block in ("data", "ptx.data") for key in ("train", "eval", "test", "cache")
 }
@@ -29,9 +31,11 @@ def setting_name(keys: Keys) -> str:
 def anchor(value: Any, base: Path, keys: Keys = ()) -> Any:
     """`value`, found at `keys`, with its relative paths made absolute from `base`."""
     name = setting_name(keys)
+    is_in_a_source = name in (*DATA_PATHS, "ptx.data") and isinstance(keys[-1], int)
+    if isinstance(value, dict | list | tuple) and is_in_a_source:  # A record, whose texts are no paths.
+        return value
     if isinstance(value, dict):
-        is_record = name in DATA_PATHS or (name == "ptx.data" and isinstance(keys[-1], int))
-        return value if is_record else {key: anchor(item, base, (*keys, key)) for key, item in value.items()}
+        return {key: anchor(item, base, (*keys, key)) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [anchor(item, base, (*keys, index)) for index, item in enumerate(value)]
     if not isinstance(value, str | Path) or value == "" or is_withheld(value):

@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import Any, ClassVar, override
 
 from ringwood.config.data import DataConfig
+from ringwood.config.withheld import SECRET
 from ringwood.data import cache, store
 from ringwood.data.dataset import sources
 from ringwood.data.examples import Examples
@@ -45,6 +46,10 @@ class ChatObjective(Objective):
         """How to prompt the model as it was trained."""
         keys = {"system", "columns", "template_kwargs", "separator", "header"}
         reading = self.config.data.model_dump(include=keys, exclude_defaults=True)
+        if variables := reading.get("template_kwargs"):
+            reading["template_kwargs"] = {
+                name: variables[name] for name in variables if not SECRET.fullmatch(name)
+            }
         return {name: block for name, block in [("data", reading), ("rollout", self.answering())] if block}
 
     def answering(self) -> dict[str, Any]:

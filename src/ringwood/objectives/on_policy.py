@@ -16,8 +16,6 @@ from ringwood.objectives.chat import ChatObjective
 from ringwood.randomness import stream
 from ringwood.rollout.episodes import Rollouts
 
-FIRST_DEFAULT = 64
-"""Of `rollout.max_new_tokens`, under `defaults: 1`."""
 SAMPLED_RECORDS = 1000
 
 
@@ -28,15 +26,13 @@ class OnPolicy(ChatObjective):
         super().__init__(runner)
         parts = filter(None, (self.data.train, self.data.held_out, self.data.test))
         longest_prompt = max(int(part.lengths.max()) for part in parts)
-        new_tokens = self._given_length or min(self._wanted_length(), self.max_length - longest_prompt)
+        new_tokens = self.config.rollout.max_new_tokens or min(
+            self._wanted_length(), self.max_length - longest_prompt
+        )
         rollout = self.config.rollout.model_copy(update={"max_new_tokens": new_tokens})
         self.config = runner.config = self.config.model_copy(update={"rollout": rollout})
         self.room = self.max_length if self.config.defaults == 1 else longest_prompt + new_tokens
         """The tokens that a critic must be able to read."""
-
-    @property
-    def _given_length(self) -> int | None:
-        return self.config.rollout.max_new_tokens or (FIRST_DEFAULT if self.config.defaults == 1 else None)
 
     def _wanted_length(self) -> int:
         template = self.renderer.template
@@ -47,7 +43,7 @@ class OnPolicy(ChatObjective):
 
     @override
     def record_limit(self) -> int:
-        new_tokens = self._given_length or min(
+        new_tokens = self.config.rollout.max_new_tokens or min(
             max(self.max_length // 4, 64), self.max_length // 2, USUAL_ANSWER
         )
         if new_tokens >= self.max_length:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ringwood.config.paths import CHECK_FOLDER
 from ringwood.config.schema import Config
 from ringwood.console import say
 from ringwood.data.examples import Example, Examples
@@ -42,7 +43,7 @@ class ScoreWatch:
 
     def after(self, step: int, metrics: dict[str, float | None]) -> None:
         # A later stage is checked on an untrained stand-in, whose answers a sound judge may well pass over.
-        if ".check" in Path(self.config.model.name or "").parts:
+        if CHECK_FOLDER in Path(self.config.model.name or "").parts:
             return
         self.unproven = {name for name in self.unproven if metrics[f"reward/{name}"] is None}
         if metrics["reward"] is None and self.patience:

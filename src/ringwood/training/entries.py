@@ -5,15 +5,16 @@ import shutil
 from itertools import chain, count
 from pathlib import Path
 
+from ringwood.config.paths import CHECK_FOLDER
+
 LOGS = ("metrics.jsonl", "samples.jsonl")
 EXPORTS = ("onnx", "onnx-int8", "pt2")
 FOLDERS = ("model", "adapter", "checkpoints", *EXPORTS, "tensorboard", "wandb")
 # run.json marks the folder as ours. It is moved last, so that an interrupted restart can be repeated.
 FILES = ("config.yaml", "evaluation.json", "errors.jsonl", "report.html", *LOGS, "run.json")
 ENTRIES = (*FOLDERS, *FILES)
-LOCK, SCRATCH = ".ringwood-lock", ".ringwood-check"
-# The untrained model that the check saves. Rollouts know such a one by the `.check` in its path.
-STAND_IN = f"{SCRATCH}/.check/model"
+LOCK = ".ringwood-lock"
+STAND_IN = f"{CHECK_FOLDER}/model"
 
 
 def is_entry(path: Path, run: Path) -> bool:

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
+from ringwood.config.paths import CHECK_FOLDER
 from ringwood.config.schema import Config, ParallelConfig
 from ringwood.config.stages import map_models, model_folder, model_names
 from ringwood.console import say
@@ -15,7 +16,7 @@ from ringwood.models.runner import Runner
 from ringwood.parallel.mesh import Mesh
 from ringwood.parallel.signals import StopRequest
 from ringwood.training.check import StageCheck, check_stage
-from ringwood.training.entries import SCRATCH, STAND_IN, discard
+from ringwood.training.entries import STAND_IN, discard
 from ringwood.training.findings import summary
 from ringwood.training.folder import RunFolder
 from ringwood.training.identity import differences, identity
@@ -136,7 +137,7 @@ def _check_all(
 
     A lone stage's trainer is left in `ready`. Several would not fit in memory together.
     """
-    scratch = [Path(config.output, SCRATCH) for config in stages.values()]
+    scratch = [Path(config.output, CHECK_FOLDER) for config in stages.values()]
     stand_ins = {model_folder(config): str(Path(config.output, STAND_IN)) for config in stages.values()}
     mesh.once(lambda: list(map(discard, scratch)))
     try:
