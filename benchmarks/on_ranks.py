@@ -7,6 +7,7 @@ import time
 import psutil
 import torch
 
+from ringwood import allocator
 from ringwood.config.stages import load_stages
 from ringwood.parallel.layout import local
 from ringwood.training.trainer import Trainer
@@ -30,6 +31,7 @@ def state_bytes(values, mesh):
     return max(mesh.gather(sum(local(tensor).untyped_storage().nbytes() for tensor in tensors)))
 
 
+@allocator.borrowed()
 def step_bytes(values, mesh):
     """The process's peak in a step, and how far that is above what it held before."""
     own = trainer(values, mesh)
@@ -53,6 +55,7 @@ def activation_bytes(values, mesh):
     return max(mesh.gather(sum(size for place, size in kept.items() if place not in weights)))
 
 
+@allocator.borrowed()
 def tokens_a_second(values, mesh):
     own, steps = trainer(values, mesh), range(2, 6)
     own.step(1)

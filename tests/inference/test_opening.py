@@ -110,3 +110,24 @@ def test_chat_uses_the_saved_system_message_and_variables(saved, zoo, command):
     )
     assert found == expected != without
     assert found[0] == 0
+
+
+def test_saved_columns_apply_only_where_a_record_has_them(saved, zoo, tmp_path):
+    model = saved(data={"columns": {"prompt": "ask", "completion": "say"}})
+    usual = [{"prompt": "a cat", "completion": "a dog"}]
+    assert answers(model, [{"ask": "a cat"}, *usual, "a cat"]) == answers(zoo(), usual) * 3
+    (tmp_path / "usual.csv").write_text("prompt,completion\na cat,a dog\n")
+    assert ringwood.evaluate(model, tmp_path / "usual.csv", SHORT) == ringwood.evaluate(zoo(), usual, SHORT)
+    with pytest.raises(InputError, match="no field `question`"):
+        answers(model, usual, ["data.columns.prompt=question"])
+
+
+def test_a_saved_separator_ends_a_bare_prompt(saved, zoo, command):
+    status, out, _ = command("predict", saved(data={"separator": " A:"}), *SHORT, stdin="a cat\n")
+    assert (status, [json.loads(out)["prediction"]]) == (0, answers(zoo(), ["a cat A:"]))
+
+
+def test_a_reward_model_takes_another_template(zoo):
+    chats = [{"prompt": "a cat", "completion": "a dog"}]
+    own, plain = (ringwood.load(zoo(labels=1), each) for each in ([], ["model.chat_template=plain"]))
+    assert own.predict(chats) != plain.predict(chats)

@@ -84,6 +84,8 @@ def test_the_trial_sees_a_wrong_merge_before_any_training(config, tmp_path, monk
     with pytest.raises(RunError, match="outputs are"):
         trainer.save_model(tmp_path / "wrong/model", trial=True)
     assert not contents(tmp_path / "wrong")
+    with pytest.raises(RunError, match="outputs are"):
+        ringwood.check(trainer.config)
 
 
 def test_a_longer_run_keeps_the_users_files_and_no_old_shard(config):

@@ -141,7 +141,7 @@ class Source:
             case "jsonl":
                 values = lines.json_lines(self._lines(path))
             case _ if settings.separator:
-                values = lines.exchanges(self._lines(path), settings.separator)
+                values = lines.exchanges(self._lines(path), settings.separator, asking=self.keeps_blank_lines)
             case _:
                 values = lines.texts(self._lines(path), with_blank=self.keeps_blank_lines)
         unit = "row" if kind in ("parquet", "arrow", "xlsx") else "line"

@@ -62,12 +62,20 @@ def texts(lines: Lines, *, with_blank: bool = False) -> Lines:
     return ((number, line.removesuffix("\n")) for number, line in lines if with_blank or line.strip())
 
 
-def exchanges(lines: Lines, separator: str) -> Values:
-    """Coati's format: on each line, the prompt runs to the end of the first separator."""
-    for number, line in texts(lines):
+def exchanges(lines: Lines, separator: str, *, asking: bool = False) -> Values:
+    """Coati's format: on each line, the prompt runs to the end of the first separator.
+
+    If the lines are for `asking` a model, one without it is a prompt that lacks only the separator.
+    """
+    for number, line in texts(lines, with_blank=asking):
         prompt, found, answer = line.partition(separator)
-        missing = BadRecord(f"the line has no `{separator}`, which `data.separator` puts before the answer")
-        yield number, {"prompt": prompt + found, "completion": answer} if found else missing
+        if found or asking:
+            yield number, {"prompt": prompt + separator} | ({"completion": answer} if found else {})
+        else:
+            yield (
+                number,
+                BadRecord(f"the line has no `{separator}`, which `data.separator` puts before the answer"),
+            )
 
 
 def paragraphs(lines: Lines) -> Iterator[tuple[int, str, bool]]:

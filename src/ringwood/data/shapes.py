@@ -11,6 +11,7 @@ from ringwood.config.data import DataConfig
 from ringwood.data import messages as read
 from ringwood.data.messages import BadRecord, Message, say
 from ringwood.data.names import plain
+from ringwood.data.saved_columns import columns_for
 
 CHAT_FIELDS = ("messages", "conversations", "conversation")
 SFT_SHAPES = "{messages}, {conversations}, {prompt, completion} or {instruction, output}"
@@ -52,13 +53,12 @@ class Fields:
         self.record = record
         self.settings = settings
         self.names = {plain(name): name for name in record}
-        self.mapped = set(settings.columns)
-        chosen = {
-            role: self._column(name, role) for role, name in settings.columns.items() if isinstance(name, str)
-        }
+        columns = columns_for(record, settings)
+        self.mapped = set(columns)
+        chosen = {role: self._column(name, role) for role, name in columns.items() if isinstance(name, str)}
         self.several: dict[str, dict[str, Any]] = {
             role: {name: record[self._column(name, role)] for name in names}
-            for role, names in settings.columns.items()
+            for role, names in columns.items()
             if isinstance(names, list)
         }
         """The values of a role that is spread over several columns."""

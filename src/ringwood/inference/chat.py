@@ -36,7 +36,7 @@ def _chat(model: Generator, turns: list[Message]) -> Chat:
 
 
 def _fitted(model: Generator, turns: list[Message]) -> list[Message]:
-    room = model.limit - min(model.config.rollout.max_new_tokens, model.limit // 2)
+    room = model.limit - min(model.config.rollout.longest_answer, model.limit // 2)
     kept = turns
     while len(kept) > 1 and len(model.tokens(_chat(model, kept))) > room:
         kept = kept[2:]

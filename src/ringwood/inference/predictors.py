@@ -21,6 +21,7 @@ from ringwood.data.labelled import FASTTEXT_LABEL
 from ringwood.data.names import plain
 from ringwood.data.rendering import Renderer
 from ringwood.data.shapes import Fields
+from ringwood.data.templates import set_template
 from ringwood.errors import InputError
 from ringwood.models import building, labelling
 from ringwood.models.loading import ModelSource, quiet_transformers
@@ -161,6 +162,8 @@ class RewardPredictor(Predictor):
     """A chat's score or, for a pair or a ranked list, each answer's."""
 
     def load(self) -> None:
+        if template := self.config.model.chat_template:
+            set_template(self.source.tokenizer, template)
         self.renderer = Renderer(self.source.tokenizer, reads_pairs=takes_pairs(self.source))
         network = building.scorer(self.source, self.runner.frozen_dtype, trained=False)
         self.network = self.runner.place("model", network, trained=False)
