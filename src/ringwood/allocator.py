@@ -25,10 +25,15 @@ def borrowed() -> Iterator[None]:
 def keep_freed_memory() -> None:
     if (loan := _loan.get()) and platform.libc_ver()[0] == "glibc" and not _is_tuned_by_the_user():
         libc = ctypes.CDLL(None)
-        loan.callback(libc.malloc_trim, 0)
+        loan.callback(return_freed_memory)
         for setting, value in KEEPING.items():
             libc.mallopt(setting, value)
             loan.callback(libc.mallopt, setting, USUAL[setting])
+
+
+def return_freed_memory() -> None:
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _is_tuned_by_the_user() -> bool:

@@ -88,10 +88,9 @@ def test_an_export_refuses_another_precision(zoo, tmp_path):
 @pytest.mark.parametrize(
     ("task", "setting"), [("dpo", {"dropout": 0.1}), ("tag", {"chat_template": "plain"})]
 )
-def test_a_setting_that_a_task_would_ignore_is_refused(config, task, setting):
-    with pytest.raises(InputError, match=f"`model.{next(iter(setting))}`: {task}"):
-        tiny.read(config(task, model=setting))
-    assert tiny.read(config(task, model=setting, defaults=1))
+def test_a_setting_that_a_task_would_ignore_is_reported(config, task, setting):
+    (report,) = ringwood.check(config(task, model=setting))
+    assert f"`model.{next(iter(setting))}` has no effect: {task}" in str(report)
 
 
 def test_a_language_model_is_saved_with_the_template_that_it_was_given(config):

@@ -21,9 +21,7 @@ from ringwood.training.folder import RunFolder
 @pytest.mark.parametrize("variant", tiny.VARIANTS)
 def test_a_resumed_run_is_the_same_bit_for_bit(zoo, tmp_path, variant):
     """Fault 26. An epoch has two steps, so the stops fall inside one and at its end."""
-    values = tiny.variant(variant, zoo, tmp_path / "run", train={"steps": 4})
-    if values["task"] in ("mlm", "lm", "sft", "classify", "tag"):  # The others have no dropout.
-        values["model"]["dropout"] = 0.2
+    values = tiny.variant(variant, zoo, tmp_path / "run", model={"dropout": 0.2}, train={"steps": 4})
     for step, number in enumerate([signal.SIGTERM, signal.SIGUSR1, signal.SIGINT], 1):
         with pytest.raises(RunError, match=f"stopped on {number.name}, after step {step}"):
             jobs.train_until(Mesh(), values, step, number)

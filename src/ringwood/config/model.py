@@ -1,5 +1,6 @@
 """The `model` block."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -11,7 +12,6 @@ from pydantic import (
 
 from ringwood.config.block import Block, Name
 from ringwood.config.defaults import SMALL
-from ringwood.errors import InputError
 
 
 class LoraConfig(Block):
@@ -66,12 +66,9 @@ class ModelConfig(Block):
         return self
 
 
-def require_honoured(model: ModelConfig, task: str) -> None:
-    """Refuse a setting that the task would have to ignore."""
+def without_effect(model: ModelConfig, task: str) -> Iterator[str]:
+    """Settings that other stages of a config may take, and that this task rightly does without."""
     if model.dropout and task in ("reward", "dpo", "kto", "ppo", "grpo"):
-        raise InputError(
-            f"`model.dropout`: {task} compares scores, which dropout would blur, so it has none. Remove it, "
-            "or set it only in the stages that take it."
-        )
+        yield f"`model.dropout` has no effect: {task} compares scores, which dropout would blur"
     if model.chat_template and task in ("mlm", "classify", "tag"):
-        raise InputError(f"`model.chat_template`: {task} reads plain text, and no chats. Remove it.")
+        yield f"`model.chat_template` has no effect: {task} reads plain text, and no chats"

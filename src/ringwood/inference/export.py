@@ -5,7 +5,8 @@ import re
 import shutil
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from importlib.util import find_spec
 from os import PathLike
@@ -143,10 +144,8 @@ def _write_model(
         network.model.set_attn_implementation("eager")
     free = torch.export.Dim.DYNAMIC
     shapes = {name: {0: free} if name == "dense" else {0: free, 1: free} for name in inputs}
-    for name in ("torch.onnx", "onnxscript", "onnx_ir"):
-        logging.getLogger(name).setLevel(logging.ERROR)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with _quietly():
             if runtime == "pt2":
                 _write_pt2(Padded(network).eval(), inputs, shapes, folder / "model.pt2")
             else:
@@ -182,11 +181,19 @@ def _write_onnx(module: nn.Module, inputs: dict[str, Tensor], shapes: Any, path:
     model = program.model_proto
     # The quantizer transposes weights, and would trip over their recorded shapes.
     del model.graph.value_info[:]
+    quantize_dynamic(model, path, per_channel=True, reduce_range=True)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporters remark on their own internals. What they make is compared with the model."""
+    before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
-        quantize_dynamic(model, path, per_channel=True, reduce_range=True)
+        with warnings.catch_warnings(action="ignore"):
+            yield
     finally:
-        logging.disable(logging.NOTSET)
+        logging.disable(before)
 
 
 def _probe(predictor: LabelPredictor, own: portable.Labelling) -> tuple[list[Text], list[Encoded]]:

@@ -1,7 +1,5 @@
 """Saving a trained model. It is put in place only once, loaded as a user would, it gives the same results."""
 
-import ctypes
-import platform
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +10,7 @@ import torch
 from torch import Tensor
 from transformers import AutoModelForCausalLM, PreTrainedTokenizerBase
 
+from ringwood import allocator
 from ringwood.errors import InputError, RunError
 from ringwood.forest.batch import Branch, Forest
 from ringwood.models import building, labelling, proof
@@ -48,20 +47,15 @@ def save_model(
         if network.adapter:
             write_adapter(network, drafts.enter_context(written_whole(folder.with_name("adapter"), STALE)))
         write_model(network, source.tokenizer, draft, about)
-        _make_room(network)
+        # The saved weights will be mapped from their file, so they cannot reuse what the allocator holds.
+        network.to("meta")
+        allocator.return_freed_memory()
         saved = source.saved_at(draft)
         if fault := _fault(saved, source.tokenizer, dtype, branches, trained):
             raise RunError(
                 f"Saved and loaded again, the model is not the trained one: {fault}. It was not put in "
                 "place, and checkpoints and any earlier model are as they were."
             )
-
-
-def _make_room(network: Network) -> None:
-    """The saved weights will be mapped from their file, so they cannot reuse what the allocator holds."""
-    network.to("meta")
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _fault(

@@ -17,7 +17,6 @@ from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
 from ringwood.config.data import DataConfig
-from ringwood.config.model import require_honoured
 from ringwood.data.corpus.vocabulary import own_tokenizer
 from ringwood.data.dataset import Dataset
 from ringwood.data.examples import Example, Examples
@@ -105,7 +104,6 @@ class Objective(ABC):
         self.config = config = runner.config
         self.source = self.model_source()
         if config.defaults > 1:
-            require_honoured(config.model, config.task)
             self.source.require_own_vocabulary()
         if config.task == "lm" and config.model.chat_template:  # Only to be saved with the model.
             set_template(self.source.tokenizer, config.model.chat_template)

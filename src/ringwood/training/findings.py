@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import torch
 
+from ringwood.config.model import without_effect
 from ringwood.console import printable
 from ringwood.data.dataset import Dataset
 from ringwood.data.examples import Example
@@ -31,7 +32,7 @@ def findings(trainer: Trainer, *, with_shares: bool) -> list[str]:
         for name, network in runner.networks.items()
         if network.obstacle and not network.is_small
     ]
-    lines += _about_the_models(trainer)
+    lines += [*without_effect(trainer.config.model, trainer.config.task), *_about_the_models(trainer)]
     lines += _describe(objective.data, objective.show) + objective.findings()
     if trainer.ptx:
         lines += _describe(trainer.ptx.data, partial(marked, tokenizer=objective.source.tokenizer))
