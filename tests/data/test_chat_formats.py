@@ -1,8 +1,10 @@
 """The ways in which people write calls, reasoning and weights, down to the trained tokens."""
 
+import datetime
 import json
 import re
 
+import pandas as pd
 import pytest
 import tiny
 
@@ -136,6 +138,7 @@ def test_text_that_a_template_changes_is_reported(read):
             say("assistant", "Six."),
         ],
         {"instruction": "Tide?", "reasoning_content": "Hm.", "output": "Six."},
+        {"messages": [QUESTION, say("assistant", "Six.")], "reasoning": "Hm."},
     ],
 )
 def test_reasoning_is_trained_though_the_template_strips_it(read, record):
@@ -169,7 +172,7 @@ def test_a_turn_marked_not_to_be_trained_is_context(read, mark):
     wrong = say("assistant", "48", **mark)
     (texts,), notes = read([[QUESTION, wrong, QUESTION, say("assistant", "42", weight=1)], [QUESTION, wrong]])
     assert (trained(texts), "48" in texts[0]) == (["42<|im_end|>"], True)
-    assert "1 record dropped: no answer is marked to be trained (data.train, record 2)" in notes
+    assert "not to be trained (data.train, record 2)" in notes
 
 
 @pytest.mark.parametrize(
@@ -178,6 +181,9 @@ def test_a_turn_marked_not_to_be_trained_is_context(read, mark):
         ([QUESTION, say("assistant", "a", weight=0.5)], "give 1 or 0"),
         (tiny.chat("<image>What is it?", "A cat.") | {"images": ["a.png"]}, "refers to `images`"),
         ([say("user", [{"type": "image_url", "image_url": "a.png"}]), ANSWER], "not text"),
+        ([QUESTION, say("assistant", tool_calls=[{"name": "tide", "port": "a"}])], "but no `arguments`"),
+        ([QUESTION, say("assistant", [{"type": "text", "text": "a", "train": False}])], "trains whole turns"),
+        ({"prompt": "[{'role': 'user', 'content': array(['a'])}]", "completion": "b"}, "not valid JSON"),
     ],
 )
 def test_what_cannot_be_trained_as_meant_is_refused(read, record, message):
@@ -285,8 +291,36 @@ def test_sft_leaves_out_the_bad_answers_of_a_file_for_kto(read):
 
 
 def test_a_model_is_saved_with_its_template_variables_but_no_secret(config):
-    own = {"chat_template": "{{ mood }}{{ api_key[:0] }}" + template()}
+    own = {"chat_template": "{{ mood }}{% if api_key %}{% endif %}" + template()}
     run = ringwood.train(config("sft", model=own, data={"template_kwargs": {"mood": "calm", "api_key": "k"}}))
     assert json.loads((run.model / "ringwood.json").read_text())["data"] == {
         "template_kwargs": {"mood": "calm"}
     }
+
+
+def test_an_answer_that_the_prompt_begins_is_continued(read):
+    record = {"prompt": [QUESTION, say("assistant", "Let me see.")], "day": datetime.date(2026, 1, 2)}
+    assert read([record], task="grpo")[0][0][0].endswith(
+        "Tide?<|im_end|>\n<|im_start|>assistant\nLet me see."
+    )
+
+
+def test_a_dataframe_gives_what_its_parquet_file_does(config, tmp_path):
+    calls = [[FUNCTION], [{"name": "sun", "arguments": {"day": "one"}}]]
+    records = [{"messages": [QUESTION, say("assistant", "", tool_calls=each)]} for each in calls]
+    path = tiny.write(tmp_path / "a.parquet", records)
+    found, expected = (
+        tiny.shown(config("sft", data={"train": each})) for each in (pd.read_parquet(path), records)
+    )
+    assert found == expected
+
+
+def test_a_later_stage_prompts_the_model_as_it_was_trained(config, tmp_path):
+    own, data = (
+        {"chat_template": "{{ mood }}" + template()},
+        {"system": "Be old.", "template_kwargs": {"mood": "calm"}},
+    )
+    model = {"name": ringwood.train(config("sft", model=own, data=data)).model}
+    later = config("dpo", model=model, output=tmp_path / "dpo")
+    assert tiny.shown(later)[0][0].startswith("calm<|im_start|>system\nBe old.")
+    assert "Be old." not in tiny.shown(tiny.merged(later, {"data": {"system": ""}}))[0][0]

@@ -122,3 +122,11 @@ def test_training_starts_where_sampling_does(template):
     chat = shapes.Chat([{"role": "system", "content": "Be brief."}, *tiny.chat("a cat", "sat")["messages"]])
     ((tokens, flags),) = own.answers(chat)
     assert tokens[: flags.index(True)] == own.prompt(shapes.Chat(chat.messages[:-1]))
+
+
+def test_reasoning_takes_the_place_of_the_empty_block_that_turns_thinking_off():
+    record = tiny.chat("a", "<think>hm</think>b") | {"chat_template_kwargs": {"enable_thinking": False}}
+    ((tokens, _),) = renderer("qwen3").answers(shapes.sft(shapes.Fields(record, DataConfig(train="unused"))))
+    assert (
+        renderer("qwen3").tokenizer.decode(tokens).endswith("assistant\n<think>\nhm\n</think>\n\nb<|im_end|>")
+    )

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 import tiny
 
@@ -20,6 +22,10 @@ SFT = [
     [Q, A],
     {"prompt": "q", "completion": "a"},
     {"prompt": [Q], "completion": [A]},
+    {"prompt": repr([Q]), "completion": json.dumps(GPT)},
+    {"messages": f"[{Q}\n {A}]"},
+    {"messages": [Q], "output": "a"},
+    {"input": "q", "output": "a"},
     {"instruction": "q", "input": "", "output": "a", "history": []},
     {" Instruction": "q", "input": None, "OUTPUT": "a"},
 ]
@@ -33,6 +39,8 @@ PAIRS = [
     {"chosen": [Q, A], "rejected": [Q, B]},
     {"chosen": "\n\nHuman: q\n\nAssistant: a", "rejected": "\n\nHuman: q\n\nAssistant: b"},
     {"instruction": "q", "output": ["a", "b"]},
+    {"input": "q", "chosen": repr([A]), "rejected": "b"},
+    {"messages": [Q, A], "chosen": "a", "rejected": "b"},
 ]
 
 
@@ -78,7 +86,7 @@ def test_columns_map_other_names():
     [
         ({"query": "q", "reply": "a"}, "but the record has `query`, `reply`"),
         ({"prompt": "q", "completion": None}, r"`completion` \(null\)"),
-        ({"prompt": "q", "completion": 46}, "`completion` must be text, but is a number"),
+        ({"prompt": "q", "completion": 4.5}, "`completion` must be text, but is a number"),
         (
             {"messages": [Q, {"role": "robot", "content": "a"}]},
             r"`messages\[1\]` has the unknown role `robot`",
@@ -90,3 +98,47 @@ def test_columns_map_other_names():
 def test_a_bad_record_names_its_field(record, message):
     with pytest.raises(BadRecord, match=message):
         shapes.sft(fields(record))
+
+
+@pytest.mark.parametrize(
+    "answer", ['[{"type": "PERSON", "text": "Bo"}]', '[{"from": "Paris"}]', "{'a': 1}", 4]
+)
+def test_other_structures_in_an_answer_are_its_text(answer):
+    assert shapes.sft(fields({"prompt": "q", "completion": answer})).messages[1]["content"] == str(answer)
+
+
+@pytest.mark.parametrize(
+    ("record", "asked"),
+    [
+        ({"instruction": "q", "input": "", "context": "c"}, "q\n\nc"),
+        ({"question": "q", "input": "i", "context": "c"}, "c\n\nq\n\ni"),
+    ],
+)
+def test_a_question_comes_with_what_it_is_about(record, asked):
+    assert shapes.prompt(fields(record)).messages[0]["content"] == asked
+
+
+def test_openais_pairs():
+    record = {"input": {"messages": [Q]}, "preferred_output": [A], "non_preferred_output": [B]}
+    assert [chat.messages for chat in shapes.ranking(fields(record))] == [[Q, A], [Q, B]]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "chosen"),
+    [([SYSTEM, Q, B, Q], [Q, A]), ([Q, B, Q], [SYSTEM, Q, B, Q, A]), ([SYSTEM], [Q, B, Q, A])],
+)
+def test_a_whole_chat_is_joined_to_its_prompt_where_they_overlap(prompt, chosen):
+    found, _ = shapes.ranking(fields({"prompt": prompt, "chosen": chosen, "rejected": chosen}))
+    assert found.messages == [SYSTEM, Q, B, Q, A]
+
+
+def test_all_of_a_completion_is_judged():
+    chat, is_good = shapes.verdict(fields({"prompt": [Q, A, Q], "completion": [B, Q, A], "label": 1.0}))
+    assert (shapes.answer_turns(chat), is_good) == ([3, 5], True)
+
+
+@pytest.mark.parametrize(
+    ("answer", "label", "is_bad"), [("a", "False", True), ("No.", False, False), ("a", 0, False)]
+)
+def test_only_a_verdict_marks_an_answer_bad(answer, label, is_bad):
+    assert shapes.is_marked_bad(fields({"prompt": "q", "completion": answer, "label": label})) == is_bad

@@ -33,7 +33,8 @@ def as_records(data: Any) -> Any:
         features = data.features.to_dict()
         return [as_written(row, features) for row in data.to_list()]
     if hasattr(data, "notna") and hasattr(data, "columns"):
-        data = data.astype(object).where(data.notna(), None).to_dict("records")
+        rows = as_builtin(data.astype(object).where(data.notna(), None).to_dict("records"))
+        return [as_written(row, {}) for row in rows]  # It may have been read from Parquet.
     return as_builtin(data)
 
 
@@ -105,7 +106,8 @@ class DataConfig(Block):
     """Role -> your column's name, such as `{prompt: query}`. `label` and `dense` may list several.
     `[]` leaves `text_pair`, `dense` or a weight unread."""
     system: str | None = None
-    """A system message for the chats that have none."""
+    """A system message for the chats that have none. By default the one that the model was trained with, if
+    Ringwood trained it; `""` is none."""
     template_kwargs: dict[str, Any] = {}
     """Variables for the chat template, such as `{enable_thinking: false}`.
     A record's own `chat_template_kwargs` win."""

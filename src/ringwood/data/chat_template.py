@@ -60,7 +60,7 @@ class ChatTemplate:
         for what, without, piece in _optional_parts(message):
             if self._render(chat, [*before, without]) == whole:
                 turn = _restored(turn, what, piece)
-        return _with_thought_closed(turn)
+        return _with_one_thought(turn)
 
     @cached_property
     def end(self) -> str:
@@ -184,19 +184,31 @@ def _optional_parts(message: Message) -> Iterator[tuple[str, Message, str]]:
 
 
 def _restored(turn: Turn, what: str, piece: str) -> Turn:
-    context, answer = turn.context, turn.answer
+    answer = turn.answer
     if what == "reasoning":  # It takes the place of any empty block that the template wrote for it.
-        context = context[:-32] + re.sub(rf"{EMPTY_THOUGHT}\Z", "", context[-32:])
         answer = piece + re.sub(rf"\A\s*{EMPTY_THOUGHT}", "", answer)
     else:
         thought, rest = split_reasoning(answer)
         answer = thought + piece + rest
-    return replace(turn, context=context, answer=answer, restored=(*turn.restored, what))
+    return replace(turn, answer=answer, restored=(*turn.restored, what))
 
 
-def _with_thought_closed(turn: Turn) -> Turn:
-    """Where the prompt opens a `<think>` block, the answer goes on inside it, and must close it."""
-    if not turn.context.rstrip().endswith("<think>"):
-        return turn
-    answer = re.sub(r"\A\s*<think>\n?", "", turn.answer)
-    return replace(turn, answer=answer if "</think>" in answer else f"\n</think>\n\n{answer}")
+def _with_one_thought(turn: Turn) -> Turn:
+    """A prompt may open a `<think>` block, or hold an empty one. Together with the answer, there is one."""
+    context, answer = turn.context, turn.answer
+    if answer.lstrip().startswith("<think>"):
+        context = context[:-32] + re.sub(rf"{EMPTY_THOUGHT}\Z", "", context[-32:])
+    if _is_thinking(context):
+        answer = (
+            opened(context, answer) if "</think>" in answer else f"\n</think>\n\n{opened(context, answer)}"
+        )
+    return replace(turn, context=context, answer=answer)
+
+
+def opened(prompt: str, answer: str) -> str:
+    """The answer, less a `<think>` that the prompt has already written."""
+    return re.sub(r"\A\s*<think>\n?", "", answer) if _is_thinking(prompt) else answer
+
+
+def _is_thinking(prompt: str) -> bool:
+    return prompt.rstrip().endswith("<think>")

@@ -1,16 +1,15 @@
 """The columns of a labelled record: which is which, and what their cells hold."""
 
-import ast
 import json
 import math
 import re
 import unicodedata
-from contextlib import suppress
 from itertools import product
 from typing import Any
 
 from ringwood.config.data import DataConfig
 from ringwood.data import messages
+from ringwood.data.literals import literal
 from ringwood.data.messages import BadRecord, kind_of
 from ringwood.data.names import ANSWERS, PAIRS, PASSAGES, QUERIES, SPANS, USUAL, plain
 from ringwood.data.shapes import Fields
@@ -21,9 +20,6 @@ type Label = str | list[str] | dict[str, float]
 
 YES, NO = {"1", "1.0", "true", "yes", "x"}, {"0", "0.0", "false", "no", ""}
 NO_HEADER = "If the file has no header, list its columns' names in `data.header`"
-ITEM = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[-+]?[\d.][\d.eE+-]*+|True|False"""
-NUMPY_LIST = re.compile(rf"\[\s*+(?:(?:{ITEM})\s*+)*+\]")
-NUMPY_SCALAR = re.compile(rf"np\.\w+\(({ITEM})\)")
 LIST_OR_OBJECT = re.compile(
     r"""\[(\s*|\s*(['"\d]|\.\d|np\.|[Tt]rue\b|[Ff]alse\b).*)\]|\{\s*['"].*\}""", re.DOTALL
 )
@@ -102,7 +98,7 @@ def label_of(fields: Fields) -> Label:
         return [name for name in shares if shares[name]] if set(shares.values()) <= {0, 1} else shares
     value, name = fields["label"], fields.name("label")
     if isinstance(value, str) and _is_structure(value):
-        value = items_of(value, name) if value.lstrip().startswith("[") else _literal(value.strip()) or value
+        value = items_of(value, name) if value.lstrip().startswith("[") else literal(value.strip()) or value
     if isinstance(value, dict):
         return _shares({label_name(key, name): share for key, share in value.items()})
     if isinstance(value, list):
@@ -126,7 +122,7 @@ def label_name(value: Any, column: str) -> str:
 def items_of(value: Any, column: str) -> list[Any]:
     """A list, which a table holds as JSON, as Python or NumPy would print it, or as words."""
     if isinstance(value, str) and value.lstrip().startswith("["):
-        value = literal if isinstance(literal := _literal(value.strip()), list) else value
+        value = items if isinstance(items := literal(value), list) else value
     if not isinstance(value, list | str):
         raise BadRecord(f"`{column}` must be a list, but is {kind_of(value)}")
     if isinstance(value, list) and ... in value:
@@ -134,18 +130,6 @@ def items_of(value: Any, column: str) -> list[Any]:
             f"`{column}` was saved with `...` in place of some items; save the table as Parquet or JSON"
         )
     return value.split() if isinstance(value, str) else value
-
-
-def _literal(text: str) -> Any:
-    """None if it is neither JSON nor Python."""
-    with suppress(ValueError, RecursionError):
-        return json.loads(text)
-    text = NUMPY_SCALAR.sub(r"\1", text)
-    if NUMPY_LIST.fullmatch(text):  # Python would join its strings into one.
-        text = f"[{','.join(re.findall(ITEM, text))}]"
-    with suppress(ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
-        return ast.literal_eval(text)
-    return None
 
 
 def _is_structure(value: Any) -> bool:

@@ -75,7 +75,9 @@ class Marked:
         self.kinds: dict[str, str] = {}
         """The markers that must be shown, and what each stands for."""
         tools = chat.tools and [self._tool(tool) for tool in chat.tools]
-        self.chat = replace(chat, messages=list(map(self._message, chat.messages)), tools=tools, text=None)
+        self.chat = replace(
+            chat, messages=list(map(self._message, chat.messages)), tools=tools, text=None, prefill=""
+        )
 
     def lost(self, messages: list[Message], rendered: str) -> list[str]:
         """What the text lacks of the tools and of these messages, which may have been rewritten."""

@@ -10,6 +10,8 @@ from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
+from ringwood.data.literals import literal
+
 type Message = dict[str, Any]
 
 CALL = "call"
@@ -25,6 +27,7 @@ ROLES = {
     "function_call_output": "tool",
 }  # fmt: skip
 CONTENT = ("content", "value", "text", "parts", "output", "refusal")
+ARGUMENTS = ("arguments", "parameters", "params", "input", "args", "kwargs")
 REASONING = ("reasoning_content", "reasoning", "thinking")
 TEXT_PARTS = ("text", "input_text", "output_text", "summary_text", "reasoning_text", "refusal")
 # How OpenAI, Axolotl, ms-swift, Tinker and torchtune mark a turn, with the value that means "train it".
@@ -59,16 +62,17 @@ def text(value: Any, field: str) -> str:
 
 
 def json_value(value: Any, field: str) -> Any:
-    """A structure, which many data sets store as a string of JSON."""
+    """A structure, which many data sets store as a string of JSON, and pandas as Python prints it."""
     try:
         return json.loads(value) if isinstance(value, str) else value
     except (ValueError, RecursionError) as error:
+        if isinstance(found := literal(value), list | dict):
+            return found
         raise BadRecord(f"`{field}` is not valid JSON: {error}") from None
 
 
 def messages(value: Any, field: str) -> list[Message]:
-    if is_list_as_text(value):  # As a table holds it.
-        value = json_value(value, field)
+    value = from_cell(value, field)
     if isinstance(value, dict):
         return _messages(value, field, None)
     if not isinstance(value, list) or not value:
@@ -80,10 +84,23 @@ def messages(value: Any, field: str) -> list[Message]:
     return turns
 
 
-def is_list_as_text(value: Any) -> bool:
-    return isinstance(value, str) and bool(
-        re.match(r'\s*\[\s*\{\s*"(role|from|content|value|type)"\s*:', value)
-    )
+def from_cell(value: Any, field: str) -> Any:
+    """The messages that a table's cell spells. Any other value, or other JSON, stays as it is."""
+    if not (isinstance(value, str) and re.match(r"""\s*\[?\s*\{\s*["']""", value)):
+        return value
+    found = literal(value)
+    if found is None and re.match(r"""\s*\[\s*\{\s*["'](role|from|content|value)["']\s*:""", value):
+        json_value(value, field)  # It says why they cannot be read.
+    is_chat = all(map(_is_message, found)) if isinstance(found, list) else _is_message(found)
+    return found if is_chat else value
+
+
+def _is_message(value: Any) -> bool:
+    if not isinstance(value, dict):
+        return False
+    speaker = str(value.get("role") or value.get("from") or value.get("type")).lower()
+    has_content = not value.keys().isdisjoint([*CONTENT, "tool_calls", "function_call", "arguments"])
+    return (speaker in ROLES and has_content) or value.keys() >= {"role", "content"}
 
 
 def is_transcript(value: Any) -> bool:
@@ -204,6 +221,8 @@ def _plain(value: Any, field: str) -> str:
         return text(value, field)
     if not _is_text_part(value):
         raise BadRecord(f"`{field}` has a part that is not text; Ringwood trains on text alone")
+    if not _weight(dict(value), field):
+        raise BadRecord(f"`{field}` marks parts of its text to train; Ringwood trains whole turns")
     return text(value.get("text", value.get("refusal", value.get("content"))), field)
 
 
@@ -231,7 +250,11 @@ def _tool_call(call: Any, field: str) -> dict[str, Any]:
     function = call.get("function", call) if isinstance(call, dict) else None
     if not (isinstance(function, dict) and isinstance(function.get("name"), str)):
         raise BadRecord(f"`{field}` has a tool call with no `name`; write it as {{name, arguments}}")
-    given = (function.get(key) for key in ("arguments", "parameters", "input", "args"))
+    if function.keys().isdisjoint(ARGUMENTS) and (
+        others := function.keys() - {"name", "id", "call_id", "type"}
+    ):
+        raise BadRecord(f"`{field}` has a tool call with `{min(others)}`, but no `arguments`")
+    given = (function.get(key) for key in ARGUMENTS)
     arguments: Any = next((each for each in given if each not in (None, "")), {})
     # OpenAI spells them as JSON. What is not JSON stays text: a rejected answer may be meant to be broken.
     with suppress(BadRecord):

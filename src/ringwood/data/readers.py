@@ -1,5 +1,6 @@
 """Records -> token examples, for each use of data."""
 
+import datetime
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -20,6 +21,7 @@ from ringwood.data.shapes import Chat, Fields
 
 # A longer record's tokens are counted for the report, up to this many past the limit.
 COUNTED_PAST_LIMIT = 2**14
+LAST_ONLY = "of which only the last answer is judged, as the chat template rewrites earlier ones"
 ANSWER_FIELDS = {"answer", "solution", "completion", "output", "response", "chosen", *shapes.CHAT_FIELDS}
 
 
@@ -116,9 +118,7 @@ class Answers(ChatReader[Chat]):
             )
         fields = Fields(record.value, settings)
         chat = shapes.sft(fields)
-        # In a file for KTO, the bad answers are not to be imitated.
-        is_bad = fields["label"] is False or fields["kto_tag"] is False
-        return replace(chat, given=len(chat.messages)) if is_bad else chat
+        return replace(chat, given=len(chat.messages)) if shapes.is_marked_bad(fields) else chat
 
     @staticmethod
     def continues(chat: Chat) -> bool:
@@ -126,7 +126,7 @@ class Answers(ChatReader[Chat]):
 
     def encode(self, chat: Chat, note: Note) -> list[Example]:
         if not (turns := shapes.answer_turns(chat)):
-            note("dropped: no answer is marked to be trained")
+            note("dropped: every answer is marked, by its `weight` or `label`, not to be trained")
             return []
         if any(_is_empty(chat.messages[turn]) for turn in turns):
             note("with an empty answer")
@@ -203,9 +203,7 @@ class Preferences(Rankings):
             )
             *earlier, last = self.renderer.answers(own, self.counted, note, kept=self.limit)
             if earlier:
-                note(
-                    "of which only the last answers are compared, as the chat template rewrites earlier ones"
-                )
+                note(LAST_ONLY)
             sequences.append(last)
         return Example([ids for ids, _ in sequences], [flags for _, flags in sequences])
 
@@ -229,7 +227,9 @@ class Verdicts(ChatReader[tuple[Chat, bool]]):
 
     def encode(self, parsed: tuple[Chat, bool], note: Note) -> list[Example]:
         examples = Answers(self.settings, self.limit, self.renderer).encode(parsed[0], note)
-        return [replace(example, details=json.dumps(parsed[1])) for example in examples]
+        if any(len(example.tokens) > 1 for example in examples):
+            note(LAST_ONLY)
+        return [Example(each.tokens[-1:], each.trained[-1:], json.dumps(parsed[1])) for each in examples]
 
 
 @dataclass(frozen=True)
@@ -272,7 +272,7 @@ class Prompts(ChatReader[Prompt]):
         if _is_empty(chat.messages[-1]):
             note("with an empty prompt")
         try:
-            details = json.dumps(vars(prompt) | {"chat": vars(chat)})
+            details = json.dumps(vars(prompt) | {"chat": vars(chat)}, default=_date_as_text)
         except (TypeError, ValueError) as error:
             raise BadRecord(
                 f"its fields must be JSON values, to reach the rewards unchanged: {error}"
@@ -284,3 +284,9 @@ class Prompts(ChatReader[Prompt]):
 
 def _is_empty(message: messages.Message) -> bool:
     return not message["content"].strip() and not message.get("tool_calls")
+
+
+def _date_as_text(value: Any) -> str:
+    if not isinstance(value, datetime.date | datetime.time):
+        raise TypeError(f"{type(value).__name__} is not one")
+    return value.isoformat()

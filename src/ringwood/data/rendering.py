@@ -10,7 +10,7 @@ from typing import Any
 from transformers import PreTrainedTokenizerBase
 
 from ringwood.data import contents, rewrites
-from ringwood.data.chat_template import QUESTION, ChatTemplate, Turn
+from ringwood.data.chat_template import QUESTION, ChatTemplate, Turn, opened
 from ringwood.data.fitting import Fitter, Report, Use, trained_turns
 from ringwood.data.messages import Message, say
 from ringwood.data.shapes import Chat
@@ -51,6 +51,8 @@ class Renderer:
         chat = self._fitted(chat, "prompt", limit, report)
         text = self.template.prompt(chat)
         _verify(chat.messages, chat.tools, text, report)
+        if chat.prefill:
+            text += opened(text, self._broken(chat.prefill, THINK_TAGS))
         return self._encode([(text, False)], limit)[0]
 
     def answers(

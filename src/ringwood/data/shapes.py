@@ -31,13 +31,18 @@ class Chat:
     continues: bool = False
     """The record is a bare `prompt` string, which a model without a chat template should simply continue."""
     template_kwargs: dict[str, Any] = field(default_factory=dict)
+    prefill: str = ""
+    """The start of the answer, which a prompt gives for the model to go on from."""
 
     @property
     def as_given(self) -> str | list[Message]:
+        if self.prefill:
+            return [*self.messages, say("assistant", self.prefill)]
         return self.messages if self.text is None else self.text
 
     def followed_by(self, answer: list[Message]) -> Chat:
-        return replace(self, messages=self.messages + answer)
+        first = answer[0] | {"content": self.prefill + answer[0]["content"]}
+        return replace(self, messages=[*self.messages, first, *answer[1:]], prefill="")
 
 
 class Fields:
@@ -72,10 +77,8 @@ class Fields:
 
     def __getitem__(self, role: str) -> Any:
         value = self.record[self.names[role]] if role in self.names else None
-        is_chat = role in ("prompt", "completion", "chosen", "rejected", "context") and read.is_list_as_text(
-            value
-        )
-        return read.json_value(value, self.name(role)) if is_chat else value
+        is_chat = role in ("prompt", "completion", "chosen", "rejected", "context")
+        return read.from_cell(value, self.name(role)) if is_chat else value
 
     def first(self, *roles: str) -> str | None:
         """The first of these roles that has a value, taking one that the user mapped before any other."""
@@ -88,7 +91,7 @@ class Fields:
     def text(self, role: str) -> str:
         if role not in self.names:
             raise BadRecord(f"`{role}` is missing; {self.found()}. Map another name with `columns.{role}`")
-        return read.text(self[role], self.name(role))
+        return str(value) if type(value := self[role]) is int else read.text(value, self.name(role))
 
     def messages(self, role: str) -> list[Message]:
         return read.messages(self[role], self.name(role))
@@ -109,10 +112,32 @@ def sft(fields: Fields) -> Chat:
             chat = _prompt(fields, SFT_SHAPES, prefer="prompt" if role == "completion" else "instruction")
             chat = chat.followed_by(_answer(fields, role))
         case role:
-            chat = _complete(Chat(fields.messages(role)), fields)
+            turns = [*_history(fields), *fields.messages(role)]
+            if turns[-1]["role"] != "assistant" and (answer := fields.first("completion", "output")):
+                turns += _answer(fields, answer)
+            chat = _complete(Chat(turns), fields)
+    chat = _with_reasoning(chat, fields)
     if not answer_turns(chat, weighted=False):
         raise BadRecord("the chat has no assistant's answer to train on")
     return chat
+
+
+def _with_reasoning(chat: Chat, fields: Fields) -> Chat:
+    """Where the record has the last answer's reasoning in a field of its own."""
+    *earlier, last = chat.messages
+    role = next((role for role in read.REASONING if fields[role] and isinstance(fields[role], str)), None)
+    if not role or last["role"] != "assistant" or "reasoning_content" in last:
+        return chat
+    if fields.text(role).strip() in last["content"] or "</think>" in last["content"]:
+        return chat
+    return replace(chat, messages=[*earlier, last | {"reasoning_content": fields.text(role)}])
+
+
+def is_marked_bad(fields: Fields) -> bool:
+    """Whether it is a record for KTO, with an answer not to imitate. To a yes-or-no question, it is none."""
+    if str(fields[fields.first("label", "kto_tag") or "label"]).strip().lower() != "false":
+        return False
+    return not re.match(r"\W*(no|false)\b", sft(fields).messages[-1]["content"], re.IGNORECASE)
 
 
 def is_chat(record: Any, settings: DataConfig) -> bool:
@@ -128,6 +153,9 @@ def is_chat(record: Any, settings: DataConfig) -> bool:
 
 def ranking(fields: Fields) -> list[Chat]:
     """The same prompt with each of its answers, best first."""
+    if fields["preferred_output"] and isinstance(fields["input"], dict):  # As OpenAI takes them.
+        sides = {"chosen": fields["preferred_output"], "rejected": fields["non_preferred_output"]}
+        return ranking(Fields(fields["input"] | sides, fields.settings))
     if fields.first("chosen", "rejected"):
         chats = [_side(fields, "chosen"), _side(fields, "rejected")]
     elif isinstance(answers := fields["output"], list) and len(answers) > 1:
@@ -150,14 +178,16 @@ def margin(fields: Fields) -> float:
 
 
 def verdict(fields: Fields) -> tuple[Chat, bool]:
-    """A chat with only its last answer to train, and whether that answer is good."""
+    """A chat with only its completion or its last answer to train, and whether that is good."""
     role = fields.first("label", "kto_tag")
     if role is None:
         raise fields.unknown_shape("{prompt, completion, label} or {messages, label}")
-    if (mark := str(fields[role]).strip().lower()) not in ("true", "false", "1", "0"):
+    if (mark := str(fields[role]).strip().lower().removesuffix(".0")) not in ("true", "false", "1", "0"):
         raise BadRecord(f"`{fields.name(role)}` must be true or false, but is {fields[role]!r:.40}")
     chat = sft(fields)
-    return replace(chat, given=answer_turns(chat, weighted=False)[-1]), mark in ("true", "1")
+    answer_length = len(fields["completion"]) if isinstance(fields["completion"], list) else 1
+    first = min(answer_turns(chat, weighted=False)[-1], len(chat.messages) - answer_length)
+    return replace(chat, given=max(first, chat.given)), mark in ("true", "1")
 
 
 def prompt(fields: Fields) -> Chat:
@@ -167,12 +197,18 @@ def prompt(fields: Fields) -> Chat:
     else:
         prefer = "instruction" if fields["output"] is not None else "prompt"
         chat = _prompt(fields, PROMPT_SHAPES, prefer)
+    asked = _unanswered(chat)
+    if not any(turn["role"] == "user" for turn in asked.messages):
+        raise BadRecord("the chat has no user's message to answer")
+    is_begun = isinstance(fields["prompt"], list) and fields.messages("prompt")[-1]["role"] == "assistant"
+    return replace(asked, prefill=fields.messages("prompt")[-1]["content"]) if is_begun else asked
+
+
+def _unanswered(chat: Chat) -> Chat:
     turns = list(chat.messages)
     while turns and turns[-1]["role"] == "assistant":
         turns.pop()
-    if not any(turn["role"] == "user" for turn in turns):
-        raise BadRecord("the chat has no user's message to answer")
-    return replace(chat, messages=turns)
+    return replace(chat, messages=turns, given=min(chat.given, len(turns)))
 
 
 def answer_turns(chat: Chat, *, weighted: bool = True) -> list[int]:
@@ -202,7 +238,7 @@ def _with_system(chat: Chat, system: str) -> Chat:
 
 
 def _prompt(fields: Fields, shapes: str, prefer: str) -> Chat:
-    role = fields.first(prefer, *CHAT_FIELDS, "prompt", "instruction", "question", "context")
+    role = fields.first(prefer, *CHAT_FIELDS, "prompt", "instruction", "question", "context", "input")
     if role is None:
         raise fields.unknown_shape(shapes)
     if role in CHAT_FIELDS or isinstance(fields[role], list | dict):
@@ -212,14 +248,21 @@ def _prompt(fields: Fields, shapes: str, prefer: str) -> Chat:
     if read.is_transcript(words) and words.rstrip().endswith("Assistant:"):
         turns = read.transcript(words)[:-1]
         return _complete(Chat(turns, given=len(turns)), fields)
-    # Dolly as published calls Alpaca's `input` its `context`.
-    if (role == "instruction" or "input" in fields.mapped) and (extra := fields.first("input", "context")):
-        words = "\n\n".join(part for part in (words, fields.text(extra)) if part)
-    elif role == "question" and isinstance(fields["context"], str):  # A passage, and a question about it.
-        words = "\n\n".join(part for part in (fields.text("context"), words) if part)
+    words = _with_material(words, role, fields)
     history = _history(fields)
     chat = Chat([*history, say("user", words)])
     return _complete(chat if history else replace(chat, text=words, continues=role == "prompt"), fields)
+
+
+def _with_material(words: str, role: str, fields: Fields) -> str:
+    """An instruction or a question with what it is about. A `prompt` is whole as it is."""
+    if role == "input" or not (role in ("instruction", "question") or "input" in fields.mapped):
+        return words
+    # Dolly as published calls Alpaca's `input` its `context`.
+    given = [name for name in ("input", "context") if name != role and fields[name] not in (None, "")]
+    texts = {name: fields.text(name) for name in given if role != "question" or isinstance(fields[name], str)}
+    passage = texts.pop("context", "") if role == "question" else ""
+    return "\n\n".join(filter(None, [passage, words, *dict.fromkeys(texts.values())]))
 
 
 def _history(fields: Fields) -> list[Message]:
@@ -275,10 +318,7 @@ def _refuse_media(chat: Chat, fields: Fields) -> None:
 def _answer(fields: Fields, role: str) -> list[Message]:
     if isinstance(fields[role], list | dict):
         return fields.messages(role)
-    answer = say("assistant", fields.text(role))
-    if role in ("completion", "output") and (own := fields.first("reasoning_content", "thinking")):
-        answer |= {"reasoning_content": fields.text(own)} if fields[own] else {}
-    return [answer]
+    return [say("assistant", fields.text(role))]
 
 
 def _is_whole_chat(fields: Fields, role: str) -> bool:
@@ -290,10 +330,22 @@ def _is_whole_chat(fields: Fields, role: str) -> bool:
 
 def _side(fields: Fields, role: str) -> Chat:
     if not _is_whole_chat(fields, role):
-        return _prompt(fields, PAIR_SHAPES, prefer="prompt").followed_by(_answer(fields, role))
+        asked = _prompt(fields, PAIR_SHAPES, prefer="prompt")
+        # `messages` often holds the chosen chat, answer and all.
+        asked = asked if fields["prompt"] else _unanswered(asked)
+        return asked.followed_by(_answer(fields, role))
     turns = fields.messages(role) if isinstance(fields[role], list) else read.transcript(fields.text(role))
-    # Whole chats usually repeat the prompt. What they leave out of it comes before them.
     if isinstance(fields["prompt"], list) and fields["prompt"]:
-        said = {turn["content"].strip() for turn in turns}
-        turns = [turn for turn in fields.messages("prompt") if turn["content"].strip() not in said] + turns
+        turns = _left_out(fields.messages("prompt"), turns) + turns
     return _complete(Chat(turns), fields)
+
+
+def _left_out(prompt: list[Message], chat: list[Message]) -> list[Message]:
+    """A whole chat usually repeats its prompt. This is the start of the prompt, where it does not."""
+    asked, said = (
+        [(turn["role"], turn["content"].strip()) for turn in turns[: len(prompt) + 1]]
+        for turns in (prompt, chat)
+    )
+    if said[0][0] == "system" and asked[0] != said[0]:
+        said = said[1:]
+    return next(prompt[:n] for n in range(len(asked) + 1) if asked[n:] == said[: len(asked) - n])

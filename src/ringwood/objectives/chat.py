@@ -13,7 +13,9 @@ from ringwood.data.readers import ChatReader
 from ringwood.data.rendering import Renderer
 from ringwood.data.templates import set_template
 from ringwood.models import building
+from ringwood.models.loading import ModelSource
 from ringwood.models.networks import LanguageModel
+from ringwood.models.runner import Runner
 from ringwood.objectives.base import Objective
 
 # By default. Past it, a stray record would cost more than all the others.
@@ -22,6 +24,29 @@ LONGEST_CHAT = 32_768
 
 class ChatObjective(Objective):
     reader: ClassVar[type[ChatReader[Any]]]
+
+    def __init__(self, runner: Runner) -> None:
+        self.runner, self.config = runner, runner.config
+        self.inherited = self._prompting_of(self.model_source()) if runner.learning else {}
+        runner.config = self.config.model_copy(
+            update={"data": self.config.data.model_copy(update=self.inherited)}
+        )
+        super().__init__(runner)
+
+    def _prompting_of(self, source: ModelSource) -> dict[str, Any]:
+        """A model goes on training under the system message and the variables that it is used with."""
+        saved, own, found = source.about.get("data", {}), self.config.data, {}
+        if saved.get("system") and own.system is None:
+            found["system"] = saved["system"]
+        if saved.get("template_kwargs") and not self.config.model.chat_template:
+            found["template_kwargs"] = saved["template_kwargs"] | own.template_kwargs
+        return found
+
+    @override
+    def findings(self) -> list[str]:
+        return [
+            f"`data.{key}` is the starting model's: {value!r:.200}" for key, value in self.inherited.items()
+        ]
 
     @override
     def length_limit(self, block: str, settings: DataConfig, default: int) -> int:
@@ -54,7 +79,10 @@ class ChatObjective(Objective):
 
     def answering(self) -> dict[str, Any]:
         """No answer that it was trained on is longer than the longest sequence."""
-        return {"max_new_tokens": int(self.data.train.lengths.max())}
+        earlier = self.source.about.get("rollout", {})
+        return earlier | {
+            "max_new_tokens": max(int(self.data.train.lengths.max()), earlier.get("max_new_tokens") or 0)
+        }
 
     def record_limit(self) -> int:
         return self.max_length
