@@ -61,6 +61,27 @@ BOXED = [
     ("3 hours and 20 minutes", [r"3 \text{ hours and } 20 \text{ minutes}"], ["20", "3"]),
     (["1/2", "one half"], ["0.5", "One half"], ["1"]),
     ('["7", "seven"]', ["7", "seven"], ["8"]),
+    ("6.6e-34", [r"6.6 \times 10^{-34}", r"\frac{66}{10^{35}}"], [r"1 \times 10^{-10}", "10^{-30}", "0"]),
+    (
+        r"1.6\times10^{-19}",
+        ["1.6e-19", r"16 \cdot 10^{-20}"],
+        [r"3.2\times10^{-19}", r"q = 3.2\times10^{-19}"],
+    ),
+    (r"\frac{1}{1000000}", ["0.000001"], ["0.0000012"]),
+    (r"(1, 2\times10^{-20})", [r"(1, 20\times10^{-21})"], [r"(1, 3\times10^{-20})"]),
+    (r"\frac13", ["0.333333"], ["0.33"]),
+    ("6.02e23", [r"6.02 \times 10^{23}"], [r"6.03 \times 10^{23}"]),
+    ("3:45", ["03:45", "3:45 pm"], ["1:15", "3.45", r"\frac{1}{15}"]),
+    ("10:30", ["10:30"], ["1:3"]),
+    (r"4:30 \text{ p.m.}", ["4:30 PM", "4:30"], ["4:30 am"]),
+    ("9:16", [r"\frac{9}{16}"], ["16:9"]),
+    ("3:4", ["6:8", "0.75"], ["4:3"]),
+    ("1011_2", ["1011_{2}", "1011"], ["1011_3", "1010_2"]),
+    ("9 (apples)", ["9"], ["8"]),
+    ("9 (x + 1)", ["9x + 9"], ["9"]),
+    ("1 000", ["1000", "1,000"], ["1", "0"]),
+    ("1.5 million", ["1500000", r"\$1.5 \text{ million dollars}"], ["1.5", "1.5 billion"]),
+    ("Answer: 3 + 4 = 7. Twice that is 14.", ["14"], ["7"]),
     (VERL, ["17"], ["18"]),
     (json.dumps(VERL), ["17"], ["18"]),
     (str(VERL), ["17"], ["18"]),
@@ -94,6 +115,8 @@ def test_a_gold_is_read_whole(gold, right, wrong):
         (r"\boxed{18} or \boxed{19}", 19, False),
         (r"\boxed{18}. No, I slipped: \boxed{19}", 19, True),
         (r"It is 19, so \boxed{\frac{19}{", 19, False),
+        ("The answer is not 18.", 18, False),
+        ("Answer: B, or C", "B", False),
         ("no idea", "18", False),
         ("", "18", False),
         ("(2, -5)", "(2,-5)", True),
@@ -114,6 +137,42 @@ def test_the_final_answer_is_found(answer, gold, is_right):
 
 
 @pytest.mark.parametrize(
+    ("answer", "right", "wrong"),
+    [
+        ("Final Answer:\n\\[\n18\n\\]", "18", "1"),
+        ("The answer is:\n$$\n18\n$$\nIt took 2 steps.", "18", "2"),
+        ("Answer: 16-3-4 = 9. Then 9*2 = 18. So she makes 18 dollars.", "18", "9"),
+        ("**Answer:** 9 eggs are left.\nShe sells them for 18 dollars.", "18", "9"),
+        ("Answer: 18\nShe had 16-3-4 = 9 eggs.", "18", "9"),
+        ("Answer: 9*2 = 18. Check: 18/2 = 9.", "18", "9"),
+        ("Final answer: 9*2 = 18. She sold 9.", "18", "9"),
+        ("The answer is **18** dollars, from 9 eggs.", "18", "9"),
+        ("The answer is 17, which is less than 18.", "17", "18"),
+        ("The answer is not 18. The answer is 19.", "19", "18"),
+        ("Answer: Let us see. She has 9 eggs. So she makes 18 dollars.", "18", "9"),
+        ("Answer: add 3 and 4.\nThis gives 7.", "7", "4"),
+        ("Answer: 18 dollars per day\nShe sold 9.", "18", "9"),
+        ("The answer is 18. As 18/2 = 9, the answer is correct.", "18", "9"),
+        ("<answer>5!</answer>", "120", "5"),
+        ("**Answer:**18", "18", "1"),
+        ("The answer is 18!", "18", "1"),
+        ("With 4 cases, we get $C$.", "C", "A"),
+        ("<SOLUTION>18</SOLUTION>", "18", "1"),
+        ("<THINK>#### 9</THINK><ANSWER>18</ANSWER> 9", "18", "9"),
+        ("The correct option is B.", "B", "A"),
+        ("The answer is option B.", "B", "A"),
+        ("Answer: B, because A is 3. So is C, 3.", "B", "A"),
+        ("答案是18。共9个。", "18", "9"),
+        ("She leaves at 1:15 pm.", "1:15", "3:45"),
+        ("It costs 1.5 million dollars in all.", "1500000", "1.5"),
+        (r"The charge is $3.2 \times 10^{-19}$ here.", "3.2e-19", "1.6e-19"),
+    ],
+)
+def test_an_answer_matches_only_what_it_concludes(answer, right, wrong):
+    assert (verdict(answer, right), verdict(answer, wrong)) == (True, False)
+
+
+@pytest.mark.parametrize(
     "gold",
     [None, "", " ? ", [], {}, float("nan"), r"\frac{1}{", r"\boxed{}", "Add them. It is 3 or 4, I think."],
 )
@@ -131,6 +190,8 @@ def test_what_is_no_gold_is_refused(gold):
         ({"info": json.dumps({"a": {"b": 17}}), "answer": 3}, "info.a.b"),
         ({"info.b": 17}, "info.b"),
         ({"Answer ": 17}, None),
+        ({"solution": "Hence $x=17$. We check this in equation 2.", "final_answer": "17"}, None),
+        ({"answer": " ", "solution": "#### 17"}, None),
     ],
 )
 def test_the_column_is_found(record, column):

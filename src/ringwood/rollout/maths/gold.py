@@ -13,10 +13,10 @@ import numpy as np
 from ringwood.data.messages import BadRecord, kind_of
 from ringwood.data.names import plain
 from ringwood.rollout.maths import marks
-from ringwood.rollout.maths.notation import NUMBER, Final
+from ringwood.rollout.maths.notation import NUMBER, Final, in_digits
 
 # An earlier name is preferred to a later one. `reward_model` is verl's struct.
-USUAL = ("answer", "gt_answer", "ground_truth", "solution", "final_answer", "expected_answer", "reward_model")
+USUAL = ("answer", "gt_answer", "ground_truth", "final_answer", "expected_answer", "reward_model", "solution")
 
 
 def gold_answers(record: dict[str, Any], column: str | None) -> list[Final]:
@@ -36,11 +36,13 @@ def _at(value: Any, path: str) -> Any:
 
 
 def _usual(struct: dict[str, Any], prefix: str) -> tuple[str, Any]:
-    present = {plain(name): name for name, value in struct.items() if value is not None}
+    present = {
+        plain(name): name for name, value in struct.items() if value is not None and str(value).strip()
+    }
     if name := next((present[name] for name in USUAL if name in present), None):
         return prefix + name, struct[name]
     if name := next((name for name in struct if plain(name) in USUAL), None):
-        return prefix + name, None
+        return prefix + name, struct[name]
     names = ", ".join(f"`{prefix}{name}`" for name in struct)
     raise BadRecord(f"no field is known to hold it; set the reward's `column` to one of {names}")
 
@@ -91,7 +93,7 @@ def _final(text: str, name: str) -> Final:
 def _from_prose(whole: Final, text: str, name: str) -> Final:
     """A worked solution with no mark is read only if its last sentence leaves no doubt."""
     *earlier, sentence = re.split(r"(?<=[.!?])\s+|\n+", text)
-    result = sentence.rpartition("=")[2]
+    result = in_digits(sentence.rpartition("=")[2])
     values = re.findall(r"\$([^$ ](?:[^$]*[^$ ])?)\$(?!\d)", sentence) or re.findall(
         rf"(?<![\w.]){NUMBER.pattern}(?:/\d+|\\?%)?", result
     )

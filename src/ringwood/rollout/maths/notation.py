@@ -15,12 +15,22 @@ POWER = r"(?:\^\{?[23]\}?|[²³])?"
 UNIT = re.compile(
     rf"(?:(?<=[\d}}]) {WORD_UNIT}|(?<=\d)(?:{SHORT_UNIT}| [mgshLNJWVK]))"
     rf"(?:[ /](?:{WORD_UNIT}|[sh])){{0,2}}{POWER}$"
+    rf"|(?<=\d) \((?:{WORD_UNIT})(?: {WORD_UNIT})*\)$"
     r"| ?(?:°|\^\{?\\circ\}?|\\degree) ?[CF]?$"
 )
 TEXT_UNIT = re.compile(
-    rf"(?:(?<=[\d}}])|(?<=\\pi)) ?\\(?:text|mbox)\{{ ?(?!{NO_UNIT}|[ap]\.m)[a-zA-Z /]+\}}{POWER}$"
+    rf"(?:(?<=[\d}}])|(?<=\\pi)) ?\\(?:text|mbox)\{{ ?+(?!{NO_UNIT}|[ap]\.m)[a-zA-Z /]+\}}{POWER}$"
 )
 NUMBER = re.compile(r"[-+]?(?:[1-9]\d{0,2}(?:,\d{3})+|\d+|(?=\.\d))(?:\.\d+)?(?:[eE][-+]?\d{1,3})?")
+SPACED = re.compile(r"(?<![\w.,])[1-9]\d{0,2}(?: \d{3})+(?![\d/-])")
+SCALES = {"hundred": 2, "thousand": 3, "million": 6, "billion": 9, "trillion": 12}
+SCALED = re.compile(rf"(?<![\w.,/])(\d+(?:,\d{{3}})*(?:\.\d+)?) ({'|'.join(SCALES)})\b", re.IGNORECASE)
+SCIENTIFIC = re.compile(r"^(-?\d+(?:\.\d+)?) ?(?:\\times|\\cdot|\*) ?10\^(?:\{([-+]?\d{1,3})\}|(-?\d{1,3}))$")
+# As arithmetic, the time 3:45 would equal 1:15, and 1011_2 would equal 1011_3.
+NUMERAL = re.compile(
+    r"(?<![\w:.])(\d{1,2}(?::[0-5]\d){1,2})(?!\d)(?: ?(?i:([ap])\.? ?m\b))?"
+    r"|(?<![\w.])\(?(\d[\dA-F.]*)\)?_\{? ?(\d+)\}?"
+)
 STYLED = re.compile(r"\\(?:text(?:bf|it|rm|normal)?|math(?:rm|bf)|mbox) ?\{([^{}]*)\}")
 SPELLINGS = [
     (re.compile(pattern), replacement)
@@ -43,6 +53,21 @@ SPELLINGS = [
 ]
 
 
+def in_digits(text: str) -> str:
+    """`1 500 000` and `1.5 million` -> `1500000`."""
+    text = SPACED.sub(lambda found: found[0].replace(" ", ""), text)
+    return SCALED.sub(
+        lambda found: f"{Decimal(found[1].replace(',', '')).scaleb(SCALES[found[2].lower()]):f}", text
+    )
+
+
+def numeral(text: str) -> tuple[str, str]:
+    """A time and its half of the day, or digits and their base."""
+    if not (found := NUMERAL.fullmatch(text)):
+        return text.lstrip("0"), ""
+    return (found[1] or found[3]).lstrip("0"), (found[2] or found[4] or "").lower()
+
+
 @dataclass(frozen=True)
 class Final:
     """A final answer, without its delimiters, currency or unit."""
@@ -58,7 +83,7 @@ class Final:
         latex = text.strip().removesuffix(".").strip()
         latex = latex if len(STYLED.findall(latex)) > 1 else TEXT_UNIT.sub("", latex)
         plain = " ".join(STYLED.sub(r" \1", latex).split()).removesuffix(".")
-        bare = UNIT.sub("", plain)
+        bare = SCIENTIFIC.sub(r"\1e\2\3", UNIT.sub("", in_digits(plain)))
         return cls(bare if bare != plain or NUMBER.fullmatch(bare) else latex, bare)
 
     @property

@@ -1,10 +1,11 @@
 """Equality as mathematics, by math-verify, within a time limit."""
 
+import math
 import signal
 import threading
 from concurrent.futures import Executor
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 SECONDS = 5
@@ -31,6 +32,7 @@ def _worker() -> Executor:
 def _compare(gold: str, answer: str, is_prose: bool, seconds: int) -> bool | None:
     from math_verify import parse, verify
     from math_verify.errors import TimeoutException
+    from math_verify.utils import timeout
 
     try:
         right = _expression(gold, seconds)
@@ -39,11 +41,26 @@ def _compare(gold: str, answer: str, is_prose: bool, seconds: int) -> bool | Non
             if is_prose
             else _expression(answer, seconds)
         )
-        return verify(right, given, timeout_seconds=seconds, raise_on_error=True)
+        agree = partial(verify, right, given, timeout_seconds=seconds, raise_on_error=True)
+        if not agree():
+            return False
+        # It rounds to six decimals, at which all small numbers are equal.
+        decimals = timeout(seconds)(_decimals)([*right, *given])
+        return decimals <= 6 or agree(float_rounding=decimals, numeric_precision=max(15, decimals + 1))
     except TimeoutException:
         return None
     except Exception:  # SymPy raises errors of every kind on nonsense, which is no right answer.
         return False
+
+
+def _decimals(parsed: list[Any]) -> int:
+    """How many it takes to show five figures of the smallest number in these expressions."""
+    from sympy import Expr, Float, log, preorder_traversal  # type: ignore[import-untyped]
+
+    parts = preorder_traversal([each for each in parsed if not isinstance(each, str)])
+    sizes = [abs(part.evalf()) for part in parts if isinstance(part, Expr) and part.is_number]
+    smallest = min((size for size in sizes if isinstance(size, Float) and size > 0), default=1)
+    return 4 - math.floor(log(smallest, 10).evalf())
 
 
 @lru_cache(maxsize=1024)
