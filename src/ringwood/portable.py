@@ -11,9 +11,9 @@ For ONNX that needs numpy, tokenizers and onnxruntime. For pt2 it needs torch in
 import json
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any, Self
 
@@ -33,6 +33,9 @@ WORDS = pre_tokenizers.Sequence(
         pre_tokenizers.BertPreTokenizer(),
     ]
 )
+# Among the marks that stay inside a word, this stands for any Chinese or Japanese character.
+UNSPACED = "字"
+LONGEST_WHOLE_WORD = 8
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,12 @@ class Labelling:
     """The token that stands for a text that has none."""
     splits_punctuation: bool = False
     """Otherwise a text to tag is split at white space alone."""
+    inner_marks: str = ""
+    """Punctuation that is not split off inside a word, as in `8:20`."""
+    edge_marks: str = ""
+    """The same at a word's start or end, as in `#tag`."""
+    whole_words: list[str] = field(default_factory=list)
+    """Exceptions to those, such as `Dr.`."""
     windows: int = 1
     """The most stretches of `max_length` tokens in which a text is tagged."""
 
@@ -156,6 +165,7 @@ class Encoder:
         self.tokenizer = Tokenizer.from_str(tokenizer_json)
         self.tokenizer.no_padding()
         self.tokenizer.enable_truncation(labelling.max_length)
+        self.whole_words = set(labelling.whole_words)
         self.most_characters = labelling.max_length * CHARACTERS_IN_A_TOKEN
         # Where the tokenizer puts no mark between a pair's texts, a blank line does.
         self.between = "" if self.tokenizer.num_special_tokens_to_add(True) else "\n\n"
@@ -213,9 +223,10 @@ class Encoder:
             if (run[0].isascii() and run[0].isalnum()) or self._is_known_word(run[0]):
                 yield run.span()
             else:
-                yield from (
-                    (run.start() + a, run.start() + b) for _, (a, b) in WORDS.pre_tokenize_str(run[0])
+                cuts = cuts_in(
+                    run[0], self.labelling.inner_marks, self.labelling.edge_marks, self.whole_words
                 )
+                yield from pairwise(run.start() + cut for cut in cuts)
 
     def _is_known_word(self, word: str) -> bool:
         """A vocabulary of whole words keeps those that it was trained on, such as `u.s.`."""
@@ -224,6 +235,32 @@ class Encoder:
             isinstance(model, models.WordLevel)
             and model.token_to_id(normalizer.normalize_str(word) if normalizer else word) is not None
         )
+
+
+def joints(run: str) -> Iterator[tuple[int, set[str], bool]]:
+    """Where BERT would cut a run of characters, the marks there, and whether that is inside a word."""
+    pieces = WORDS.pre_tokenize_str(run)
+    core = [start for piece, (start, _) in pieces if not _is_mark(piece)] or [0]
+    for (left, _), (right, (start, _)) in pairwise(pieces):
+        yield start, set(filter(_is_mark, (left, right))) or {UNSPACED}, core[0] < start <= core[-1]
+
+
+def cuts_in(run: str, inner_marks: str, edge_marks: str, whole_words: Collection[str] = ()) -> list[int]:
+    """Where its words start, and where the last ends."""
+    found = list(joints(run))
+    cuts = {
+        at for at, marks, is_inside in found if not marks <= set(inner_marks if is_inside else edge_marks)
+    }
+    places = [0, *(at for at, _, _ in found), len(run)]
+    for index, start in enumerate(places):
+        for end in places[index + 2 : index + LONGEST_WHOLE_WORD + 1]:
+            if run[start:end] in whole_words:
+                cuts.difference_update(range(start + 1, end))
+    return [0, *sorted(cuts), len(run)]
+
+
+def _is_mark(piece: str) -> bool:
+    return len(piece) == 1 and not piece.isalnum()
 
 
 def _word_starts(words: list[str], offsets: list[tuple[int, int]], is_cut: bool) -> list[int]:

@@ -242,3 +242,10 @@ def test_a_damaged_labelling_is_refused(config):
         path.write_text(json.dumps(about | {key: value}))
         with pytest.raises(InputError, match=rf"ringwood\.json.*`{key}`"):
             ringwood.load(path.parent)
+
+
+def test_a_model_with_no_word_left_trains_and_says_so(config):
+    rows = [{"text": f"SKU{n}X", "label": n % 2} for n in range(4)]
+    values = config("classify", model=tiny.small("cnn"), data={"train": rows})
+    assert "the vocabulary is empty" in tiny.trainer(values).objective.findings()[-1]
+    assert ringwood.load(ringwood.train(values).model).predict(["SKU1X"])[0]["prediction"] in ("0", "1")

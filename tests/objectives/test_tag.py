@@ -171,3 +171,25 @@ def test_numbered_tags_have_slots_only_once_they_are_named(config):
     assert "tag.names" in trainer.objective.findings()[-1]
     trainer = tiny.trainer(values | {"tag": {"names": ["O", "B-pet", "I-pet"]}})
     assert trainer.evaluate("train").tables["slots"]["pet"]["count"] == 1
+
+
+@pytest.mark.parametrize(
+    ("trained", "text", "words"),
+    [
+        ("at 8:20 a cat-dog ran", "9:45 (red-bird)", "9:45 ( red-bird )"),
+        ("Dr. Smith, at 5:30pm, ok?", "Mr. Jones, why?", "Mr. Jones, why?"),
+        (
+            "Dr. Li 's U.S. cat ( old ) ran . . . . ... at 8:20 , a dog sat .",
+            "(Berlin), Dr. Wu's (U.S.) at 9:45... Paris-London.",
+            "( Berlin ) , Dr. Wu 's ( U.S. ) at 9:45 ... Paris - London .",
+        ),
+        ("我 住 北京 。", "他 住 上海。", "他 住 上海 。"),
+        ("我 住 北 京", "住上海", "住 上 海"),
+    ],
+)
+def test_raw_text_is_split_as_the_training_words_were(config, trained, text, words):
+    record = {"text": trained, "tags": ["B-x"] + ["O"] * trained.count(" ")}
+    model = ringwood.load(ringwood.train(config("tag", data={"train": [record]})).model)
+    tagged = {"text": "[a] cat!", "tags": "O B-x"}
+    found = [" ".join(each["tokens"]) for each in model.predict([trained, text, tagged])]
+    assert found == [trained, words, "[a] cat!"]

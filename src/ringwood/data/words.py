@@ -1,10 +1,11 @@
-"""The small models' vocabulary: the words of the training texts, and optional vectors for them."""
+"""What the training texts' words give: how a tagger splits, the small models' vocabulary, and its vectors."""
 
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors
@@ -12,9 +13,10 @@ from transformers import PreTrainedTokenizerBase, PreTrainedTokenizerFast
 
 from ringwood.data.lines import UNREADABLE, open_text
 from ringwood.errors import InputError, first_line
+from ringwood.portable import LONGEST_WHOLE_WORD, cuts_in, joints
 
 SPECIALS = {"pad_token": "[PAD]", "unk_token": "[UNK]", "cls_token": "[CLS]", "sep_token": "[SEP]"}
-MOST_WORDS = 100_000
+MOST_WORDS, MOST_WHOLE_WORDS = 100_000, 1000
 # Files of vectors list common words first. This many join the vocabulary even if training never shows them.
 WORDS_FROM_VECTORS = 20_000
 # A word, with any combining marks; or one other character. Chinese and Japanese go character by character.
@@ -44,6 +46,29 @@ def word_tokenizer(
         "[CLS] $A", "[CLS] $A [SEP] $B:1", [("[CLS]", 2), ("[SEP]", 3)]
     )
     return PreTrainedTokenizerFast(tokenizer_object=core, **SPECIALS)
+
+
+def splitting(counts: Counter[str], known_inner_marks: str) -> dict[str, Any]:
+    """How to split raw text into words like these.
+
+    A mark stays at a word's edge only if more different words have it there than it stands alone: a
+    frequent `U.S.` says nothing of `Berlin.`.
+    """
+    inner, attached = set(known_inner_marks), Counter[str]()
+    for word, count in counts.items():
+        if not any(map(str.isalnum, word)):
+            attached.subtract(dict.fromkeys(word, count))
+            continue
+        for _, marks, is_inside in joints(word):
+            if is_inside:
+                inner |= marks
+            else:
+                attached.update(marks)
+    inside, edge = "".join(sorted(inner)), "".join(sorted(+attached))
+    short = (word for word in _shareable(counts, 1) if len(word) <= LONGEST_WHOLE_WORD)
+    # In raw text, a word such as `'s` hangs on the one before, where its mark is at no edge.
+    whole = (word for word in short if len(cuts_in(word, inside, edge if word[:1].isalnum() else "")) > 2)
+    return {"inner_marks": inside, "edge_marks": edge, "whole_words": list(islice(whole, MOST_WHOLE_WORDS))}
 
 
 def _shareable(counts: Counter[str], min_count: int) -> list[str]:

@@ -5,6 +5,7 @@ import sys
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence, Sized
+from contextlib import suppress
 from dataclasses import replace
 from itertools import batched, islice
 from pathlib import Path
@@ -13,11 +14,12 @@ from typing import Any
 from ringwood.config.data import DataConfig, as_records
 from ringwood.config.schema import Config
 from ringwood.console import say
-from ringwood.data import conll, shapes
+from ringwood.data import conll, shapes, spans
 from ringwood.data.annotations import flattened
-from ringwood.data.columns import text_of, with_second_text, with_usual_names
+from ringwood.data.columns import items_of, text_of, with_second_text, with_usual_names
 from ringwood.data.files import Record, Source, placed
 from ringwood.data.labelled import FASTTEXT_LABEL
+from ringwood.data.messages import BadRecord
 from ringwood.data.names import plain
 from ringwood.data.rendering import Renderer
 from ringwood.data.shapes import Fields
@@ -31,7 +33,7 @@ from ringwood.portable import Array, Encoded, Text
 from ringwood.rollout.rewards import takes_pairs, to_score
 
 RECORDS_AT_ONCE = 1024
-INPUTS = ("text", "text_pair", "tokens", "dense")
+INPUTS = ("text", "text_pair", "tokens", "tags", "dense")
 
 
 class Predictor(ABC):
@@ -133,6 +135,8 @@ class LabelPredictor(Predictor):
                 value = {"text": FASTTEXT_LABEL.sub("", value)}
             fields = with_usual_names(value, self._settings(value), tagging=own.task == "tag")
             text = text_of(fields)
+        if own.task == "tag" and _has_tag_for_each(text.split, fields["tags"]):
+            text = replace(text, words=text.split)
         labelling.require_inputs(text, record.place, own.takes_pairs, len(own.dense_scale))
         if own.takes_pairs is None and text.pair is None:
             self._tell_of_other_texts(fields, record.place)
@@ -187,6 +191,12 @@ class RewardPredictor(Predictor):
             return list(
                 map(self.renderer.scored, shapes.ranking(fields) if is_ranking else [shapes.sft(fields)])
             )
+
+
+def _has_tag_for_each(words: list[str], tags: Any) -> bool:
+    with suppress(BadRecord):  # Predicting does not need them.
+        return not spans.are_spans(tags) and len(items_of(tags, "tags")) == len(words)
+    return False
 
 
 def _has(record: Any, names: str | list[str]) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 import transformers
+from tokenizers.models import WordLevel
 from transformers import (
     CONFIG_MAPPING,
     AutoConfig,
@@ -70,7 +71,9 @@ class ModelSource:
         with self._loading(f"the tokenizer of {name}", name):
             tokenizer = AutoTokenizer.from_pretrained(name, **self._hub_options(name))
         # Where the files are missing, transformers builds a tokenizer that knows only its special tokens.
-        if len(tokenizer) <= len(tokenizer.all_special_ids):
+        # A small model's own vocabulary of words may be that short.
+        is_of_words = tokenizer.is_fast and isinstance(tokenizer.backend_tokenizer.model, WordLevel)
+        if len(tokenizer) <= len(tokenizer.all_special_ids) and not is_of_words:
             raise InputError(f"`{self.key}`: {name} has no tokenizer files. Name one in `model.tokenizer`.")
         return tokenizer
 

@@ -260,6 +260,11 @@ class LabellingObjective(Objective):
         if self.unseen:
             names = ", ".join(f"{name} {count:,}" for name, count in self.unseen.most_common(LABELS_SHOWN))
             lines.append(f"held-out labels that training never shows, and that count as errors: {names}")
+        if self.config.model.architecture in SMALL and len(self.source.tokenizer) == len(words.SPECIALS):
+            lines.append(
+                "the vocabulary is empty, so the model cannot read the texts. It keeps only words that are "
+                "in `model.settings.min_count` texts, and no number or ID that only one text has"
+            )
         return lines + self.head_findings
 
     def _word_tokenizer(self, records: Iterable[Labelled]) -> PreTrainedTokenizerBase:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ringwood import measures
-from ringwood.data import labels
+from ringwood.data import labels, words
 from ringwood.data.labelled import Labelled, Stored, Tags
 from ringwood.errors import InputError
 from ringwood.models.labelling import branch, default_windows
@@ -24,6 +24,7 @@ from ringwood.parallel.layout import whole
 from ringwood.portable import Labelling
 
 INTENTS = labels.Scheme("single")
+SPLITTING = ("inner_marks", "edge_marks", "whole_words")
 
 
 class Tag(LabellingObjective):
@@ -43,7 +44,8 @@ class Tag(LabellingObjective):
         # A model that is trained further goes on splitting as it did.
         was_splitting = self.source.about.get("splits_punctuation", self.source.about.get("task") != "tag")
         splits = is_current and was_splitting and not config.model.settings.get("split_at_spaces")
-        return {"splits_punctuation": splits, "windows": config.tag.windows or windows}
+        marks = {key: own for key, own in self.source.about.items() if key in SPLITTING}
+        return marks | {"splits_punctuation": splits, "windows": config.tag.windows or windows}
 
     @override
     def survey(self) -> dict[str, Any]:
@@ -58,7 +60,10 @@ class Tag(LabellingObjective):
         if intents := self._intents():
             for record in self.census.firsts.values():
                 INTENTS.truth(record)  # It refuses a record that has no intent.
-        return {"tags": tags, "labels": labels.in_order(intents, [])}
+        found = {"tags": tags, "labels": labels.in_order(intents, [])}
+        if not self.reading.splits_punctuation:
+            return found
+        return found | words.splitting(self.census.odd_words, self.reading.inner_marks)
 
     @override
     def label_counts(self) -> Counter[str]:
@@ -72,8 +77,8 @@ class Tag(LabellingObjective):
     @override
     def items(self, batch: Sequence[Stored]) -> Iterator[list[Item]]:
         """The loss is the mean over texts of the intent's, plus the mean over words of the tags'."""
-        words = max(sum(len(window.starts) for each in batch for window in each.windows), 1)
-        return (list(self._items(each, len(batch) / words)) for each in batch)
+        count = max(sum(len(window.starts) for each in batch for window in each.windows), 1)
+        return (list(self._items(each, len(batch) / count)) for each in batch)
 
     @override
     def loss(self, values: Tensor, **inputs: Tensor) -> Sums:
