@@ -14,6 +14,7 @@ SPANS = [[10, 20, "PLACE"], [25, 31, "DAY"]]
 OBJECTS = [{"start": start, "end": end, "label": label} for start, end, label in SPANS]
 TOKENS = [{"start": (at := TEXT.rindex(word)), "end": at + len(word)} for word in WORDS]
 REGIONS = [{"start": a, "end": b, "text": TEXT[a:b], "labels": [label]} for a, b, label in SPANS]
+HYPER = [{"start": a, "end": b, "hypertextlabels": [label]} for a, b, label in SPANS]
 MINIMAL = {"annotator": 1, "annotation_id": 1}
 TAGGED = {
     "doccano": {"id": 1, "text": TEXT, "label": SPANS, "Comments": []},
@@ -34,6 +35,26 @@ TAGGED = {
     "spacy's json": {"text": TEXT, "ents": OBJECTS, "spans": {}, "cats": {}, "tokens": TOKENS},
     "label studio": {"data": {"text": TEXT}, "annotations": [{"result": [{"value": r} for r in REGIONS]}]},
     "label studio's json-min": {"text": TEXT, "ner": REGIONS} | MINIMAL,
+    "label studio's hypertext": {
+        "data": {"text": TEXT},
+        "annotations": [{"result": [{"value": r} for r in HYPER]}],
+    },
+    "label studio's hypertext in json-min": {"text": TEXT, "ner": HYPER} | MINIMAL,
+    "prodigy's rejected span": {
+        "text": TEXT,
+        "spans": [{"start": 0, "end": 5, "label": "PLACE", "answer": "reject"}, *OBJECTS],
+        "answer": "accept",
+    },
+    "transformers' pipeline": {
+        "text": TEXT,
+        "entities": [
+            {"start": 0, "end": 5, "entity": "O"},
+            {"start": 10, "end": 12, "entity": "B-PLACE", "word": "Gu"},
+            {"start": 12, "end": 14, "entity": "B-PLACE", "word": "##ll"},
+            {"start": 15, "end": 20, "entity": "I-PLACE"},
+            {"start": 25, "end": 31, "entity": "I-DAY"},
+        ],
+    },
     "pytext": {"text": TEXT, "slots": "10:20:PLACE,25:31:DAY"},
 }
 CONLLU = """\
@@ -90,6 +111,7 @@ def test_a_nested_span_is_reported_as_that(config, slots):
         ([10, 99, "PLACE"], "in a text of 32 characters"),
         (REGIONS[0] | {"start": 11}, "where the text has `ull Haven`"),
         ({"from": 1}, "a span is"),
+        ({"start": "/p[1]/text()[1]", "end": "/p[1]/text()[1]", "hypertextlabels": ["X"]}, "a span is"),
     ],
 )
 def test_a_span_that_is_not_in_its_text_is_refused(config, span, message):
@@ -146,8 +168,19 @@ def test_classes_from_each_tool(config, tmp_path, record, label):
 @pytest.mark.parametrize(
     ("record", "note"),
     [
-        ({"text": "a", "label": "x", "answer": "reject"}, "2 records left out: their `answer` is `reject`"),
-        ({"text": "a", "answer": "ignore"}, "2 records left out: their `answer` is `ignore`"),
+        (
+            {"text": "a", "label": "x", "answer": "reject", "_task_hash": 1},
+            "2 records left out: their `answer` is `reject`",
+        ),
+        (
+            {"text": "a", "answer": "ignore", "_task_hash": 1},
+            "2 records left out: their `answer` is `ignore`",
+        ),
+        (
+            {"data": {"text": "a"}, "annotations": [{"result": []}]},
+            "2 records left out: annotated with no label",
+        ),
+        ({"text": "a", "topic": ""} | MINIMAL, "2 records left out: annotated with no label"),
         ({"data": {"text": "a"}, "annotations": [chosen(was_cancelled=True)]}, "2 records left out: skipped"),
         ({"premise": "a", "hypothesis": "b", "label": -1}, "2 records left out: marked as having no label"),
         ({"sentence1": "a", "sentence2": "b", "gold_label": "-"}, "2 records left out: marked as having no"),
@@ -169,6 +202,63 @@ def test_a_class_label_of_minus_one_is_no_label(config):
 
 
 def test_an_answer_column_may_be_the_label(config):
-    records = [{"text": "a", "answer": answer} for answer in ("accept", "reject")]
+    records = [{"text": "a", "answer": answer, "_task_hash": 1} for answer in ("accept", "reject")]
     kept, _ = read(config, "classify", records, data={"columns": {"label": "answer"}})
     assert [each.label for each in kept] == ["accept", "reject"]
+
+
+def test_an_answer_column_alone_is_no_sign_of_prodigy(config):
+    records = [{"text": "a", "label": "x", "answer": answer} for answer in ("accept", "reject")]
+    kept, notes = read(config, "classify", records)
+    assert (len(kept), notes) == (2, "")
+
+
+def task(**controls):
+    result = [{"from_name": name, "value": value} for name, value in controls.items()]
+    return {"data": {"text": "a"}, "annotations": [{"result": result}]}
+
+
+@pytest.mark.parametrize(("urgent", "label"), [({"choices": ["yes"]}, "yes"), ({"rating": 4}, "4")])
+def test_one_of_label_studios_controls_is_the_label(config, urgent, label):
+    tasks = [task(sentiment={"choices": ["glad"]}, Urgent=urgent), task(sentiment={"choices": ["sad"]})]
+    with pytest.raises(InputError, match=r"`sentiment`, `urgent`.*data\.columns\.label"):
+        read(config, "classify", tasks)
+    kept, _ = read(config, "classify", tasks, data={"columns": {"label": "sentiment"}})
+    assert [each.label for each in kept] == [["glad"], ["sad"]]
+    kept, notes = read(config, "classify", tasks, data={"columns": {"label": "Urgent"}})
+    assert ([each.label for each in kept], "1 record left out" in notes) == ([[label]], True)
+
+
+def exported(path, control, values):
+    """As JSON-MIN or CSV, with a last task that nobody annotated."""
+    rows = [{"text": TEXT, control: value} | MINIMAL for value in values]
+    rows.append(dict.fromkeys(rows[0]) | {"text": TEXT})
+    for row in rows:
+        if path.suffix == ".csv":
+            row |= {name: "" for name, value in row.items() if value is None}
+        elif row[control] is None:
+            del row[control]
+    return tiny.write(path, rows)
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.csv"])
+@pytest.mark.parametrize("control", ["label", "ner", "spans"])
+def test_spans_in_label_studios_flat_exports(config, tmp_path, name, control):
+    kept, notes = read(config, "tag", exported(tmp_path / name, control, [REGIONS, None]))
+    assert [(each.tags, each.label) for each in kept] == [(TAGS, None), (["O"] * len(WORDS), None)]
+    assert "1 record left out: skipped, or not yet annotated" in notes
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.csv"])
+def test_classes_in_label_studios_flat_exports(config, tmp_path, name):
+    values = ["x", {"choices": ["x", "y"]}, [{"rating": 4}], [{"taxonomy": [["x", "y"]]}], None]
+    path = exported(tmp_path / name, "mood", values)
+    kept, notes = read(config, "classify", path, data={"columns": {"label": "mood"}})
+    assert [each.label for each in kept] == ["x", ["x", "y"], ["4"], ["x/y"]]
+    assert "1 record left out: annotated with no label" in notes
+    assert "1 record left out: skipped" in notes
+
+
+def test_a_label_that_looks_like_a_tag_keeps_its_name(config):
+    (record,), _ = read(config, "tag", [{"text": "Raji cells", "label": [[0, 4, "B-cell"]]}])
+    assert record.tags == ["B-B-cell", "O"]

@@ -4,10 +4,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from ringwood.config.data import DataConfig
+from ringwood.data.literals import literal
 from ringwood.data.messages import BadRecord
-from ringwood.data.names import SPANS
+from ringwood.data.names import SPANS, USUAL, plain
+from ringwood.data.saved_columns import columns_for
+from ringwood.data.spans import labels_key
 
-PRODIGY_KEYS = {"_input_hash", "_task_hash", "_view_id"}
+PRODIGY_KEYS = {"_input_hash", "_task_hash", "_view_id", "_session_id", "_annotator_id"}
+SKIPPED = "left out: skipped, or not yet annotated"
+NO_CHOICE = "left out: annotated with no label"
 
 
 @dataclass(frozen=True)
@@ -23,12 +28,18 @@ def flattened(value: Any, settings: DataConfig, *, tagging: bool) -> Flat:
         case [str(text), dict(annotations)]:  # spaCy's training pairs.
             return Flat({"text": text} | annotations)
         case {"data": dict(data), "annotations": list(annotations)}:
-            return _label_studio(data, annotations, tagging)
+            return _label_studio(data, annotations, settings, tagging)
         case {"annotation_id": _, "annotator": _}:
-            return Flat(_label_studio_min(value, tagging))
-        case {"answer": "accept" | "reject" | "ignore"} if "answer" not in settings.columns.values():
+            return _label_studio_min(value, settings, tagging)
+        case {"answer": "accept" | "reject" | "ignore"} if _is_prodigys(value, settings):
             return _prodigy(value, tagging)
     return Flat(value)
+
+
+def _is_prodigys(record: dict[str, Any], settings: DataConfig) -> bool:
+    """Other data have a column `answer` too."""
+    has_sign = not record.keys().isdisjoint({*PRODIGY_KEYS, "spans", "accept"})
+    return has_sign and "answer" not in settings.columns.values()
 
 
 def _prodigy(record: dict[str, Any], tagging: bool) -> Flat:
@@ -40,48 +51,90 @@ def _prodigy(record: dict[str, Any], tagging: bool) -> Flat:
     return Flat(record, left_out)
 
 
-def _label_studio(data: dict[str, Any], annotations: list[Any], tagging: bool) -> Flat:
+def _label_studio(data: dict[str, Any], annotations: list[Any], settings: DataConfig, tagging: bool) -> Flat:
     if not all(isinstance(each, dict) and isinstance(each.get("result"), list) for each in annotations):
         raise BadRecord("each of `annotations` must have a list as its `result`, as Label Studio writes it")
     if not (done := [each for each in annotations if not each.get("was_cancelled")]):
-        return Flat(data, "left out: skipped, or not yet annotated")
+        return Flat(data, SKIPPED)
     *others, last = (_results(each["result"]) for each in [a for a in done if a.get("ground_truth")] or done)
-    spans, choices = last
-    own = ({"spans": spans} if tagging else {}) | ({"label": choices} if choices or not tagging else {})
+    spans, controls = last
+    label = _label_field(controls, data, settings)
+    is_empty = [] in label.values()
+    if tagging and is_empty and "label" not in settings.columns:
+        label = {}  # The task's own intent stands, if it has one.
     differ = any(each != last for each in others)
     return Flat(
-        data | own, oddity="with annotations that differ, of which the last is read" if differ else None
+        data | ({"spans": spans} if tagging else {}) | label,
+        left_out=NO_CHOICE if is_empty and not tagging else None,
+        oddity="with annotations that differ, of which the last is read" if differ else None,
     )
 
 
-def _results(results: list[Any]) -> tuple[list[Any], list[Any]]:
-    """An annotation's spans, and its choices for the whole text."""
-    spans, choices = [], []
+def _results(results: list[Any]) -> tuple[list[Any], dict[str, list[Any]]]:
+    """An annotation's spans, and what each control says of the whole text."""
+    spans: list[Any] = []
+    controls: dict[str, list[Any]] = {}
     for result in results:
         match result:
-            case {"value": {"start": _, "labels": _} as span}:
-                spans.append(span)
-            case {"value": {"start": _}} | {"type": "relation"}:
+            case {"value": dict(value)} if labels_key(value):
+                spans.append(value)
+            case {"value": {"start": _}}:
                 pass  # More about a span.
-            case {"value": {"choices": list(chosen)}}:
-                choices += chosen
-            case {"value": {"taxonomy": list(paths)}} if all(isinstance(path, list) for path in paths):
-                choices += ["/".join(map(str, path)) for path in paths]
-            case {"value": {"rating": number} | {"number": number}}:
-                choices.append(number)
-    return spans, choices
+            case {"value": value} if chosen := _chosen(value):
+                name = plain(result.get("from_name") or result.get("type"))
+                controls.setdefault(name, []).extend(chosen)
+    return spans, controls
 
 
-def _label_studio_min(record: dict[str, Any], tagging: bool) -> dict[str, Any]:
-    """Its fields are named by the user, and one with no spans is left out."""
+def _chosen(value: Any) -> list[Any] | None:
+    """None if it is not what a control for the whole text writes."""
+    match value:
+        case {"choices": list(chosen)}:
+            return chosen
+        case {"taxonomy": list(paths)} if all(isinstance(path, list) for path in paths):
+            return ["/".join(map(str, path)) for path in paths]
+        case {"rating": number} | {"number": number}:
+            return [number]
+    return None
+
+
+def _label_field(
+    controls: dict[str, list[Any]], data: dict[str, Any], settings: DataConfig
+) -> dict[str, Any]:
+    """Each control asks its own question, so only one of them gives the label."""
+    match columns_for([*controls, *data], settings).get("label"):
+        case None if len(controls) > 1:
+            raise BadRecord(
+                f"the annotation has several controls: {', '.join(f'`{name}`' for name in controls)}. "
+                "Name the one to learn in `data.columns.label`"
+            )
+        case None:
+            return {"label": next(iter(controls.values()), [])}
+        case str(name) if plain(name) in controls or plain(name) not in map(plain, data):
+            return {name: controls.get(plain(name), [])}
+    return {}  # The label was imported with the task.
+
+
+def _label_studio_min(record: dict[str, Any], settings: DataConfig, tagging: bool) -> Flat:
+    """JSON-MIN and CSV have a field for each control, which is absent or empty if nothing was marked."""
+    named = columns_for(record, settings).get("label")
+    labels = [plain(named)] if isinstance(named, str) else USUAL["label"]
     found: dict[str, Any] = {"spans": []} if tagging else {}
-    for name, value in record.items():
-        match value:
-            case {"choices": list(chosen)}:
+    for name, cell in record.items():
+        match literal(cell) if isinstance(cell, str) and cell.startswith(("[", "{")) else cell:
+            case [dict(first), *_] as spans if tagging and labels_key(first):
+                found["spans"] += spans
+                is_intent = plain(name) == "label" and name != settings.columns.get("tags")
+                found.setdefault(name, None if is_intent else spans)
+            case [value] | value if (chosen := _chosen(value)) is not None:
                 found[name] = chosen
-            case [{"start": _, "labels": _}, *_] if tagging:
-                found["spans"] += value
-                found[name] = None if name == "label" else value
+            case "" | None if plain(name) in labels:
+                found[name] = []
             case _:
-                found.setdefault(name, value)
-    return found
+                found.setdefault(name, cell)
+    if isinstance(named, str) and plain(named) not in map(plain, found):
+        found[named] = []
+    if record["annotator"] in (None, "") or record["annotation_id"] in (None, ""):
+        return Flat(found, SKIPPED)
+    given = [value for label in labels for name, value in found.items() if plain(name) == label]
+    return Flat(found, NO_CHOICE if given[:1] == [[]] and not tagging else None)

@@ -12,6 +12,7 @@ type Span = tuple[int, int, str]
 """The first character, the one after the last, and the label."""
 
 PYTEXT_SPAN = re.compile(r"(\d+):(\d+):([^,]+)")
+TAG_OF_A_TOKEN = re.compile(r"([BIESLU])-(.+)")
 LIST_OF_SPANS = re.compile(r"\[\s*([\[(]\s*\d|\{\s*['\"])")
 
 
@@ -26,7 +27,22 @@ def are_spans(value: Any) -> bool:
 def spans_of(value: Any, column: str, text: str) -> list[Span]:
     if isinstance(value, str) and not value.lstrip().startswith("["):
         return [_pytext_span(span) for span in map(str.strip, value.split(",")) if span]
-    return [_span(item, column, text) for item in items_of(value or [], column)]
+    spans: list[Span] = []
+    for item in items_of(value or [], column):
+        match item:
+            case {"answer": "reject" | "ignore"} | {"entity": "O"}:
+                pass  # Prodigy and transformers also list what is no entity.
+            case {"entity": str(tag)} if TAG_OF_A_TOKEN.fullmatch(tag) and "value" not in item:  # Not Rasa's.
+                is_piece = str(item.get("word")).startswith("##")
+                _add_token(spans, _span(item, column, text), text, is_piece=is_piece)
+            case _:
+                spans.append(_span(item, column, text))
+    return spans
+
+
+def labels_key(region: dict[Any, Any]) -> str | None:
+    """Label Studio names it for the control: `labels`, `hypertextlabels`, `paragraphlabels` ..."""
+    return next((key for key in region if str(key).endswith("labels")), None)
 
 
 def located(words: Sequence[str], text: str) -> list[tuple[int, int]]:
@@ -72,7 +88,21 @@ def _pytext_span(span: str) -> Span:
     return int(match[1]), int(match[2]), match[3]
 
 
+def _add_token(spans: list[Span], token: Span, text: str, *, is_piece: bool) -> None:
+    """transformers' pipeline tags each token, and an entity may go on over several."""
+    start, end, tag = token
+    prefix, _, label = tag.partition("-")
+    if spans and (is_piece or prefix in "IEL"):
+        first, last, before = spans[-1]
+        if before == label and last <= end and not text[last:start].strip():
+            spans[-1] = first, end, label
+            return
+    spans.append((start, end, label))
+
+
 def _span(item: Any, column: str, text: str) -> Span:
+    if isinstance(item, dict) and (key := labels_key(item)):
+        item = item | {"labels": item[key]}
     match item:
         case (
             [int(start), int(end), label]
