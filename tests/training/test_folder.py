@@ -12,6 +12,7 @@ from results import files
 
 import ringwood
 from ringwood import InputError
+from ringwood.config.stages import load_stages
 from ringwood.portable import Exported
 from ringwood.training import exports
 
@@ -211,3 +212,24 @@ def test_a_reward_is_selected_by_its_weight_and_not_by_its_name(config, weight, 
 def test_a_figure_with_no_better_direction_selects_nothing(config):
     with pytest.raises(InputError, match=r"more `count` is neither better nor worse\. It may be loss"):
         ringwood.check(config("sft", data={"eval": tiny.chats(2)}, train={"select_by": "count"}))
+
+
+def test_a_copy_of_all_stages_uses_its_own_models_and_data(sft, tmp_path):
+    (tmp_path / "run/b").mkdir(parents=True)
+    data = {"train": shutil.copy(sft["data"]["train"], tmp_path / "run/b")}
+    own = {key: value for key, value in sft.items() if key != "output"}
+    later = own | {"model": {"name": "stage:a"}, "data": data}
+    ringwood.train({"output": tmp_path / "run", "stages": {"a": own, "b": later}})
+    copy = shutil.copytree(tmp_path / "run", tmp_path / "copy")
+    found = load_stages(copy / "b/config.yaml")["sft"]
+    assert (found.model.name, found.data.train) == (str(copy / "a/model"), [str(copy / "b/chats.jsonl")])
+
+
+def test_another_runs_checkpoint_is_passed_over(sft, tmp_path, capsys):
+    other = ringwood.train(sft, ["train.lr=0.1", "train.steps=3", f"output={tmp_path}/other"])
+    run = ringwood.train(sft)
+    shutil.copytree(other.folder / "checkpoints", run.folder / "checkpoints", dirs_exist_ok=True)
+    ringwood.train(sft, ["train.steps=4"])
+    err = capsys.readouterr().err
+    assert "written by a run with other settings" in err
+    assert "resuming after step 2" in err

@@ -43,6 +43,24 @@ def anchor(value: Any, base: Path, keys: Keys = ()) -> Any:
     return _anchor_text(str(value), name, base)
 
 
+def movable(value: Any, run: Path, keys: Keys = ()) -> Any:
+    """For a run's own config: what would be copied along with the run is named relative to it.
+
+    That is whatever lies in its folder, and the models of the stages beside it.
+    """
+    if isinstance(value, dict):
+        return {key: movable(item, run, (*keys, key)) for key, item in value.items()}
+    if isinstance(value, list):
+        return [movable(item, run, (*keys, index)) for index, item in enumerate(value)]
+    if not (isinstance(value, str) and (name := setting_name(keys)) in PATHS | MODELS):
+        return value
+    path = Path(value)
+    is_a_stages = name in MODELS and path.name == "model" and path.parent.parent == run.parent
+    if not (is_a_stages or path.is_relative_to(run)):
+        return value
+    return "." if path == run else os.path.join(".", os.path.relpath(path, run))
+
+
 def _anchor_text(text: str, name: str, base: Path) -> str | float:
     if "\0" in text:
         raise InputError(f"`{name}` holds a null character.")

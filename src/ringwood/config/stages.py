@@ -10,7 +10,7 @@ from typing import Any
 
 from ringwood.config import pytext, yaml_text
 from ringwood.config.overrides import Override, overridden, parse_override, with_value
-from ringwood.config.paths import MODELS, STAGE_PREFIX, Keys, anchor, setting_name
+from ringwood.config.paths import MODELS, STAGE_PREFIX, Keys, anchor, movable, setting_name
 from ringwood.config.schema import Config, applies
 from ringwood.config.tasks import AnsweringConfig
 from ringwood.config.validation import validate
@@ -105,19 +105,9 @@ def _in_own_folder(values: dict[str, Any], folder: Path) -> dict[str, Any]:
         )
     if values.get("output", output) != output:
         _notice(f"{folder}/config.yaml is a run's own, so `output` is that folder, not {values['output']}")
-    return _following_stages(values, Path(output).parent) | {"output": output}
-
-
-def _following_stages(value: Any, stages: Path, keys: Keys = ()) -> Any:
-    """An earlier stage's model that is gone from its place may have moved along with this stage."""
-    if isinstance(value, dict):
-        return {key: _following_stages(item, stages, (*keys, key)) for key, item in value.items()}
-    if keys == ("rewards",) and isinstance(value, list):
-        return [_following_stages(item, stages, keys) for item in value]
-    if setting_name(keys) in MODELS and isinstance(value, str) and os.path.isabs(value):
-        moved = stages.joinpath(*Path(value).parts[-2:])
-        return str(moved) if not os.path.exists(value) and is_run(moved.parent) else value
-    return value
+    # The first release wrote whole paths, so they are taken from where the run was to where it is.
+    was = Path(str(values.get("output", output)))
+    return anchor(movable(values, was), folder) | {"output": output}
 
 
 def _notice(text: str) -> None:

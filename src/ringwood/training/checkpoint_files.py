@@ -41,7 +41,7 @@ class Damaged(InputError):
     """Why a checkpoint cannot be used."""
 
 
-def write(folder: Path, step: int, state: dict[str, Any], mesh: Mesh) -> None:
+def write(folder: Path, step: int, run: str, state: dict[str, Any], mesh: Mesh) -> None:
     try:
         with warnings.catch_warnings(action="ignore"):  # It warns of being used in one process.
             dcp.save(state, storage_writer=_Writer(folder, mesh))
@@ -50,17 +50,20 @@ def write(folder: Path, step: int, state: dict[str, Any], mesh: Mesh) -> None:
     names = mesh.once(lambda: sorted(os.listdir(folder)))
     parts = mesh.gather({name: digest_file(folder / name) for name in names[mesh.rank :: mesh.size]})
     checksums = {name: checksum for part in parts for name, checksum in part.items()}
-    mesh.once(lambda: _write_about(folder, {"format": FORMAT, "step": step, "sha256": checksums}))
+    mesh.once(lambda: _write_about(folder, {"format": FORMAT, "run": run, "step": step, "sha256": checksums}))
 
 
-def read(folder: Path, step: int, state: dict[str, Any], mesh: Mesh) -> None:
+def read(folder: Path, step: int, run: str, state: dict[str, Any], mesh: Mesh) -> None:
     """Fill the tensors of `state` in place, or raise Damaged on every rank."""
-    mesh.together(lambda: _verify_share(folder, step, mesh))
+    mesh.together(lambda: _verify_share(folder, step, run, mesh))
     try:
         with warnings.catch_warnings(action="ignore"):
             dcp.load(state, storage_reader=_Reader(folder, mesh))
     except dcp.CheckpointException as error:
-        raise Damaged(_cause(error)) from None
+        is_other = (cause := _cause(error)).startswith(("Size mismatch", "Missing key"))
+        raise Damaged(
+            f"it does not fit the model that these data now give ({cause})" if is_other else cause
+        ) from None
 
 
 class _Writer(dcp.FileSystemWriter):
@@ -113,13 +116,15 @@ def _read_index(folder: Path) -> dcp.Metadata:
     return _IndexUnpickler(io.BytesIO(_plain_file(folder, INDEX).read_bytes())).load()
 
 
-def _verify_share(folder: Path, step: int, mesh: Mesh) -> None:
+def _verify_share(folder: Path, step: int, run: str, mesh: Mesh) -> None:
     """Each rank checks some of the files."""
     try:
         about = json.loads(_plain_file(folder, ABOUT).read_bytes())
         require_format(folder, about["format"], FORMAT)
         if about["step"] != step:
             raise Damaged(f"its {ABOUT} is of another step")
+        if about["format"] > 1 and about["run"] != run:
+            raise Damaged("it was written by a run with other settings or data")
         items = list(_read_index(folder).storage_data.values())
         for name in sorted({INDEX, *(item.relative_path for item in items)})[mesh.rank :: mesh.size]:
             path = _plain_file(folder, name)

@@ -21,7 +21,9 @@ from ringwood.training.entries import discard, unused
 
 
 class Checkpoints:
-    def __init__(self, run: Path, mesh: Mesh) -> None:
+    def __init__(self, run: Path, mesh: Mesh, fingerprint: str = "") -> None:
+        """The run's `fingerprint` is needed to save and to load."""
+        self.fingerprint = fingerprint
         self.folder = run / "checkpoints"
         self.draft = run / ".checkpoint.partial"
         self.mesh = mesh
@@ -33,7 +35,7 @@ class Checkpoints:
     def save(self, step: int, state: dict[str, Any]) -> None:
         self.mesh.once(partial(discard, self.draft))
         try:
-            checkpoint_files.write(self.draft, step, state, self.mesh)
+            checkpoint_files.write(self.draft, step, self.fingerprint, state, self.mesh)
             self.mesh.once(partial(self._commit, step))
         except RunError:
             self.mesh.once(partial(discard, self.draft))
@@ -49,7 +51,7 @@ class Checkpoints:
                     old.rmdir()
 
     def load(self, step: int, state: dict[str, Any]) -> None:
-        checkpoint_files.read(self._path(step), step, state, self.mesh)
+        checkpoint_files.read(self._path(step), step, self.fingerprint, state, self.mesh)
 
     def load_first_whole(self, steps: Sequence[int], state: dict[str, Any]) -> int:
         """Fill the tensors of `state` in place, from the first of `steps` that is whole. Returns its step."""

@@ -5,6 +5,7 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,11 @@ from filelock import FileLock, Timeout
 
 from ringwood.config import yaml_text
 from ringwood.config.first_defaults import with_defaults
+from ringwood.config.paths import movable
 from ringwood.config.schema import Config
 from ringwood.console import say
 from ringwood.errors import InputError, first_line, not_written
+from ringwood.hashing import digest
 from ringwood.training.entries import ENTRIES, FILES, FOLDERS, LOCK, LOGS, discard, unused
 from ringwood.training.identity import changes_since, identity, loaded_files, resolved
 from ringwood.training.run_state import RunState, read_state
@@ -88,6 +91,11 @@ class RunFolder:
         inherits = self.is_started and not restart and "defaults" not in self.config.model_fields_set
         return with_defaults(self.config, (read_state(self.path) if inherits else self.config).defaults)
 
+    @cached_property
+    def fingerprint(self) -> str:
+        """It tells this run's checkpoints from another's, as after one folder is copied over another."""
+        return (self.is_started and read_state(self.path).fingerprint) or digest(identity(self.config))
+
     def require_same_run(self) -> None:
         """Refuse to mix this config's results with anything else's."""
         if not self.is_started:
@@ -131,10 +139,13 @@ class RunFolder:
 
     def start(self, step: int) -> None:
         """Begin after `step`, forgetting what was logged past it: those steps will be run again."""
-        self._write_state(RunState(defaults=self.config.defaults, identity=identity(self.config)))
+        settings = identity(self.config)
+        self._write_state(
+            RunState(defaults=self.config.defaults, identity=settings, fingerprint=self.fingerprint)
+        )
         for name in ("evaluation.json", "errors.jsonl"):
             (self.path / name).unlink(missing_ok=True)
-        self.replace("config.yaml", yaml_text.dump(resolved(self.config) | {"output": "."}))
+        self.replace("config.yaml", yaml_text.dump(movable(resolved(self.config), self.path)))
         for name in (name for name in LOGS if os.path.lexists(self.path / name)):
             lines = self._parsed(name)
             if None in lines and not (self.path / name).is_symlink():

@@ -35,7 +35,9 @@ class Loop:
         """Those of the best evaluation so far or, if none is chosen, of the latest; by its step."""
         self.folder = RunFolder(self.config)
         self.logbook = Logbook(self.folder, name, trainer.steps)
-        self.checkpoints = Checkpoints(self.folder.path, self.mesh)
+        self.checkpoints = Checkpoints(
+            self.folder.path, self.mesh, self.mesh.once(lambda: self.folder.fingerprint)
+        )
         self.selection = Selection(trainer, [])
         self.saved_step, self.saved_at = 0, time.monotonic()
         self.line: Line = {"step": 0}

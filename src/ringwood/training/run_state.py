@@ -17,6 +17,8 @@ class RunState(BaseModel):
     format: int = FORMAT
     defaults: Literal[1, 2] = 1
     identity: dict[str, Any]
+    fingerprint: str | None = None
+    """Of the identity, as it was first recorded. Checkpoints carry it too."""
     finished: dict[str, int | float | None] | None = None
     """The length at which it finished."""
     metrics: dict[str, int | float] = {}
