@@ -52,9 +52,10 @@ def test_a_saved_length_only_raises_the_default(saved, trained, overrides, expec
     assert (rollout.max_new_tokens, rollout.stop, rollout.temperature) == (expected, ["a"], 0)
 
 
-def test_a_later_stage_inherits_nothing(saved, config, zoo):
+def test_a_later_stage_inherits_the_system_message_and_no_columns(saved, config, zoo):
     model = str(saved(data={"system": "the dog", "columns": {"prompt": "ask"}}))
-    assert tiny.shown(config("sft", model={"name": model})) == tiny.shown(config("sft"))
+    told = config("sft", data={"system": "the dog"})
+    assert tiny.shown(config("sft", model={"name": model})) == tiny.shown(told)
 
 
 @pytest.mark.parametrize(
@@ -130,3 +131,39 @@ def test_a_reward_model_takes_another_template(zoo):
     chats = [{"prompt": "a cat", "completion": "a dog"}]
     own, plain = (ringwood.load(zoo(labels=1), each) for each in ([], ["model.chat_template=plain"]))
     assert own.predict(chats) != plain.predict(chats)
+
+
+def test_a_text_column_beside_a_prompt_makes_no_corpus(saved, zoo):
+    usual = {"instruction": "a cat", "output": "a dog"}
+    expected, both = ringwood.evaluate(zoo(), [usual], SHORT), [usual | {"text": "the bird"}]
+    assert ringwood.evaluate(zoo(), both, SHORT) == expected
+    model = saved(data={"columns": {"prompt": "text", "completion": "summary"}})
+    assert ringwood.evaluate(model, [{"text": "a cat", "summary": "a dog"}], SHORT) == expected
+    assert "bleu" not in ringwood.evaluate(zoo(), both, ["data.columns.text=text"])
+
+
+@pytest.mark.parametrize("override", [*SHORT, "data.system=the dog"])
+def test_a_corpus_refuses_what_is_for_prompts(zoo, override):
+    with pytest.raises(InputError, match="nothing to a corpus"):
+        ringwood.evaluate(zoo(), tiny.documents(2), [override])
+
+
+@pytest.mark.parametrize(
+    "reading",
+    [{"header": ["prompt", "completion"]}, {"header": False, "columns": {"prompt": "0", "completion": "1"}}],
+)
+def test_a_saved_header_is_only_for_a_table_without_one(saved, zoo, command, tmp_path, reading):
+    model, table = saved(data=reading), tmp_path / "table.csv"
+    for text in ("id,prompt\n7,a cat\n", "a cat,1\n"):
+        table.write_text(text)
+        lines = command("predict", model, table, *SHORT)[1].splitlines()
+        assert [json.loads(line)["prediction"] for line in lines] == answers(zoo(), ["a cat"])
+
+
+def test_a_classifiers_saved_header_takes_no_class_for_a_heading(config, tmp_path):
+    rows = [("a cat", "question"), ("a dog", "order")] * 2
+    bare, headed = tmp_path / "bare.csv", tmp_path / "headed.csv"
+    bare.write_text("".join(f"{text},{label}\n" for text, label in rows))
+    headed.write_text("label,text\n" + "".join(f"{label},{text}\n" for text, label in rows))
+    model = ringwood.train(config("classify", data={"train": str(bare), "header": ["text", "label"]})).model
+    assert ringwood.evaluate(model, headed) == ringwood.evaluate(model, bare)

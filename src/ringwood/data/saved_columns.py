@@ -21,6 +21,19 @@ def with_saved_columns(settings: DataConfig, saved: dict[str, Any]) -> DataConfi
     return settings.model_copy(update={"columns": marked | settings.columns})
 
 
+def with_saved_header(settings: DataConfig) -> DataConfig:
+    """Marks `data.header` as the model's, so that a table's own header goes before it."""
+    if isinstance(settings.header, bool):
+        return settings
+    return settings.model_copy(update={"header": list(map(_Saved, settings.header))})
+
+
+def has_saved_header(settings: DataConfig) -> bool:
+    """`false` can carry no mark, but the numbers of the saved columns that go with it do."""
+    names: Any = settings.columns.values() if settings.header is False else settings.header
+    return names is not True and any(isinstance(name, _Saved) for name in names)
+
+
 def columns_for(record: Collection[Any], settings: DataConfig) -> dict[Any, Any]:
     """`data.columns`, less the saved ones of which this record has none."""
 

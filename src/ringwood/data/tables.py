@@ -14,7 +14,8 @@ from zipfile import ZipFile
 from ringwood.config.data import DataConfig
 from ringwood.data.limits import LINE, require_honest_size
 from ringwood.data.messages import BadRecord
-from ringwood.data.names import KNOWN, plain
+from ringwood.data.names import KNOWN, USUAL, plain
+from ringwood.data.saved_columns import has_saved_header
 from ringwood.errors import InputError, first_line
 
 type Lines = Callable[[], Iterator[str]]
@@ -73,6 +74,8 @@ def records(path: Path, rows: Rows, settings: DataConfig) -> Iterator[tuple[int,
     start = list(islice(rows, ROWS_TO_JUDGE_BY))
     if not start:
         return
+    if has_saved_header(settings) and _has_header([cells for _, cells in start], settings):
+        settings = settings.model_copy(update={"header": True})
     if isinstance(settings.header, list):
         names = settings.header
     elif not settings.header:
@@ -139,12 +142,35 @@ def _is_quoted(lines: Lines) -> bool:
     return len(bare) > 1 or quoted == bare
 
 
-def _header_row(rows: list[list[str]], settings: DataConfig) -> int:
-    """Past any title rows, which are known by having fewer cells filled."""
+def _known_names(settings: DataConfig) -> set[str]:
     mapped = (
         name for each in settings.columns.values() for name in ([each] if isinstance(each, str) else each)
     )
-    known, filled = KNOWN | set(map(plain, mapped)), list(map(_filled, rows))
+    return KNOWN | set(map(plain, mapped))
+
+
+def _has_header(rows: list[list[str]], settings: DataConfig) -> bool:
+    """Whether a row names a known column.
+
+    A class or an answer may be such a word too, as `question` is. It is told apart by standing in the
+    label's column, by recurring below, or by standing beside a sentence.
+    """
+    first, *others = (list(map(plain, cells)) for cells in rows[_header_row(rows, settings) :])
+    saved = list(map(plain, settings.header if isinstance(settings.header, list) else range(len(first))))
+    known = {name for name in _known_names(settings) | set(saved) if not name.isdecimal()}
+    labels = (plain(settings.columns.get("label")), *USUAL["label"])
+    classes = {place for place, name in enumerate(saved) if name in labels}
+    below = {cell for cells in others if cells != first for cell in enumerate(cells)}
+    names = [
+        cell for i, cell in enumerate(first) if cell in known and i not in classes and (i, cell) not in below
+    ]
+    has_sentence = any(len(cell.split()) > 3 or cell.endswith((".", "?", "!")) for cell in first)
+    return len(names) > has_sentence
+
+
+def _header_row(rows: list[list[str]], settings: DataConfig) -> int:
+    """Past any title rows, which are known by having fewer cells filled."""
+    known, filled = _known_names(settings), list(map(_filled, rows))
     for index, cells in enumerate(rows):
         if known & set(map(plain, cells)) and filled[index] > max(filled[:index], default=0):
             return index

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
 from statistics import fmean
 from typing import Any
 
@@ -12,11 +14,12 @@ from scipy.stats import binomtest
 from ringwood.config.data import DataConfig
 from ringwood.data import shapes
 from ringwood.data.files import Record, placed
-from ringwood.data.messages import BadRecord
+from ringwood.data.messages import BadRecord, split_reasoning
 from ringwood.data.readers import Prompt, Prompts
-from ringwood.data.shapes import Fields
+from ringwood.data.shapes import Chat, Fields
 from ringwood.errors import InputError
 from ringwood.inference.generator import Generator
+from ringwood.rollout.maths.marks import opened_reasoning
 from ringwood.rollout.rewards import Rewards
 from ringwood.rollout.sampler import lengths
 
@@ -33,7 +36,6 @@ def judge(model: Generator, records: Sequence[Record], rival: Generator | None) 
     rewards = Rewards(model.runner, columns) if model.config.rewards else None
     if rewards:
         rewards.require_golds(lambda: _prompts(records, model.config.data))
-    references = [reference_answer(record, model.config.data) for record in records]
 
     def measure(each: Generator) -> tuple[dict[str, Any], Any]:
         exchanges, answers = zip(*each.exchanges(records), strict=True)
@@ -45,8 +47,15 @@ def judge(model: Generator, records: Sequence[Record], rival: Generator | None) 
                 "other than 0, and must return a number where it applies."
             )
         figures |= lengths(answers)
-        known = [(text, right) for text, right in zip(texts, references, strict=True) if right is not None]
-        return figures | distinct(texts) | (overlap(*zip(*known, strict=True)) if known else {}), scores
+        known = [
+            (_final(opened_reasoning(exchange.cue) + exchange.answer), _final(right))
+            for exchange, right in zip(exchanges, _references(each, records), strict=True)
+            if right is not None
+        ]
+        if known:
+            figures |= overlap(*zip(*known, strict=True))
+            figures |= {"references": len(known)} if len(known) < len(records) else {}
+        return figures | distinct(texts), scores
 
     figures, scores = measure(model)
     if rival:
@@ -62,12 +71,45 @@ def _prompts(records: Sequence[Record], settings: DataConfig) -> Iterator[Prompt
         yield prompt
 
 
-def reference_answer(record: Record, settings: DataConfig) -> str | None:
+def answered_chat(record: Record, settings: DataConfig) -> Chat | None:
+    """The record's chat, if it ends with an answer. `given` is where the prompt ends."""
     try:
-        last = shapes.sft(Fields(record.value, settings)).messages[-1]
+        chat = shapes.sft(Fields(record.value, settings))
     except BadRecord:
         return None
-    return last["content"] if last["role"] == "assistant" else None
+    asked = max((i for i, turn in enumerate(chat.messages, 1) if turn["role"] != "assistant"), default=0)
+    return replace(chat, messages=chat.messages[: asked + 1], given=asked) if chat.messages[asked:] else None
+
+
+def reference_chat(record: Record, settings: DataConfig) -> Chat | None:
+    """The same, unless the answer is marked as not to be imitated."""
+    chat = answered_chat(record, settings)
+    is_good = chat and shapes.answer_turns(chat) and not shapes.is_marked_bad(Fields(record.value, settings))
+    return chat if is_good else None
+
+
+def _references(model: Generator, records: Sequence[Record]) -> Iterator[str | None]:
+    for record in records:
+        with placed(record):
+            chat = reference_chat(record, model.config.data)
+            text = _as_written(model, chat) if chat else None
+        yield text
+
+
+def _as_written(model: Generator, chat: Chat) -> str:
+    """A tool call has no text but that which the model's template gives it."""
+    if "tool_calls" not in chat.messages[-1]:
+        return chat.messages[-1]["content"]
+    runs = groupby(zip(*model.renderer.answers(chat)[0], strict=True), key=lambda pair: pair[1])
+    tokens = next([token for token, _ in run] for is_trained, run in runs if is_trained)
+    answering = model.answering(model.config.rollout)
+    return answering.markup.removed(answering.text(tokens))
+
+
+def _final(answer: str) -> str:
+    """Without its reasoning. One that was cut off while reasoning has nothing left."""
+    final = split_reasoning(answer)[1].strip()
+    return "" if final.startswith("<think>") else final
 
 
 def overlap(answers: Sequence[str], references: Sequence[str]) -> dict[str, float]:

@@ -9,7 +9,7 @@ from ringwood.config.overrides import parse_override
 from ringwood.config.schema import Config
 from ringwood.config.stages import load_answering, load_stages
 from ringwood.console import say
-from ringwood.data.saved_columns import with_saved_columns
+from ringwood.data.saved_columns import with_saved_columns, with_saved_header
 from ringwood.errors import InputError
 from ringwood.models.loading import ModelSource, quiet_transformers
 
@@ -23,6 +23,7 @@ FOR_TRAINING = (
     "data.train", "data.eval", "data.test", "data.weights",
 )  # fmt: skip
 FOR_EVALUATION = ("rewards", "classify", "tag", "mlm", "dpo", "kto")
+FOR_PROMPTS = ("rollout", "data.system", "data.template_kwargs", "model.chat_template")
 
 
 def open_config(
@@ -62,9 +63,17 @@ def open_config(
     answering = _within(overrides, "rollout", "rewards") if task == "sft" else []
     config = _config(values, [text for text in overrides if text not in answering])
     changes: dict[str, Any] = {"data": with_saved_columns(config.data, columns)}
+    if "data.header" not in _keys(overrides):
+        changes["data"] = with_saved_header(changes["data"])
     if task == "sft":
         changes |= dict(load_answering({"rollout": _as_trained(rollout, about)}, answering))
     return config.model_copy(update=changes)
+
+
+def refuse_for_a_corpus(overrides: Sequence[str]) -> None:
+    for key in _keys(overrides):
+        if _is_among(key, FOR_PROMPTS):
+            raise InputError(f"`{key}` is for prompts, and would do nothing to a corpus. Remove it.")
 
 
 def _as_trained(rollout: dict[str, Any], about: dict[str, Any]) -> dict[str, Any]:
@@ -75,13 +84,17 @@ def _as_trained(rollout: dict[str, Any], about: dict[str, Any]) -> dict[str, Any
 
 
 def _refuse_unused(overrides: Sequence[str], *, evaluating: bool) -> None:
-    for key in (key for text in overrides for key in _keys_set(*parse_override(text))):
+    for key in _keys(overrides):
         if key in ALWAYS_USED:
             continue
         if _is_among(key, FOR_TRAINING):
             raise InputError(f"`{key}` is for training, and would do nothing to a trained model. Remove it.")
         if _is_among(key, FOR_EVALUATION) and not evaluating:
             raise InputError(f"`{key}` is for training and `eval`, and would do nothing here. Remove it.")
+
+
+def _keys(overrides: Sequence[str]) -> list[str]:
+    return [key for text in overrides for key in _keys_set(*parse_override(text))]
 
 
 def _keys_set(keys: Sequence[Any], value: Any) -> Iterator[str]:

@@ -10,6 +10,7 @@ from ringwood.config.tasks import RolloutConfig
 from ringwood.data.readers import Prompt
 from ringwood.data.rendering import Renderer
 from ringwood.models.distribution import Distribution
+from ringwood.rollout.markup import Markup, Unmarking, certain_length, markup_of
 from ringwood.rollout.sampler import Request
 
 CUE_TOKENS = 8
@@ -19,17 +20,12 @@ CUE_TOKENS = 8
 class Exchange:
     prompt: Prompt
     answer: str
-    """Without its end token or its stop text."""
+    """As a message: without its end token, its stop text or the chat template's markup."""
     answer_tokens: list[int]
-    stop: str
-    """The stop text that ended the answer, if one did."""
+    completion: str
+    """As generated, for a reward function. One that checks a format looks for the stop text too."""
     cue: str
     """The end of the rendered prompt, where a template may have opened a block of reasoning."""
-
-    @property
-    def completion(self) -> str:
-        """What a reward function reads. One that checks a format looks for its closing tag."""
-        return self.answer + self.stop
 
 
 @dataclass(frozen=True)
@@ -47,6 +43,10 @@ class Answering:
             Distribution(own.temperature, own.top_k, own.top_p) if own.temperature else Distribution(top_k=1)
         )
 
+    @property
+    def markup(self) -> Markup:
+        return markup_of(self.renderer.template) if self.defaults > 1 else Markup()
+
     def request(self, prompt: Sequence[int], stream: np.random.Generator) -> Request:
         tokens = np.asarray(prompt, np.int64)
         return Request(tokens, stream, self.distribution, self.settings.longest_answer, self._is_finished)
@@ -54,7 +54,8 @@ class Answering:
     def exchange(self, prompt: Prompt, request: Request, answer: list[int]) -> Exchange:
         text, stop = self.split_at_stop(self.text(answer))
         cue = self._decode(request.prompt[-CUE_TOKENS:].tolist(), skip_special=False)
-        return Exchange(prompt, text, answer, stop if self.defaults > 1 else "", cue)
+        completion = text + stop if self.defaults > 1 else text
+        return Exchange(prompt, self.markup.removed(text), answer, completion, cue)
 
     def text(self, tokens: list[int], after: Sequence[int] = ()) -> str:
         """Every token but an end token. `after` are the answer's tokens just before these."""
@@ -101,9 +102,10 @@ class Answering:
 class Speech:
     """A request's text, given out once as it becomes certain. A piece costs the same however late it is."""
 
-    def __init__(self, answering: Answering, request: Request) -> None:
+    def __init__(self, answering: Answering, request: Request, *, is_message: bool = True) -> None:
         self.answering = answering
         self.request = request
+        self.unmarking = Unmarking(answering.markup if is_message else Markup())
         self.previous = slice(0, 0)
         """The tokens that were decoded last."""
         self.held = ""
@@ -116,11 +118,6 @@ class Speech:
             return ""
         self.previous = slice(self.previous.stop, len(tokens))
         text, _ = self.answering.split_at_stop(self.held + new)
-        certain = len(text) if is_done else self._certain_length(text)
+        certain = len(text) if is_done else certain_length(text, self.answering.settings.stop)
         self.held = text[certain:]
-        return text[:certain]
-
-    def _certain_length(self, text: str) -> int:
-        stops = self.answering.settings.stop
-        starts = (start for start in range(len(text)) if any(s.startswith(text[start:]) for s in stops))
-        return next(starts, len(text))
+        return self.unmarking.more(text[:certain], is_last=is_done)

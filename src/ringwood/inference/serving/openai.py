@@ -89,7 +89,8 @@ class Settings(BaseModel):
         settings = RolloutConfig.model_validate(
             own.model_dump() | given | {"max_new_tokens": min(asked, own.longest_answer)}
         )
-        return Speech(*model.request(self.prompt_tokens(model), settings, self.seed))
+        answering, request = model.request(self.prompt_tokens(model), settings, self.seed)
+        return Speech(answering, request, is_message=isinstance(self, ChatBody))
 
 
 class ChatBody(Settings):
