@@ -40,6 +40,11 @@ TAGGED = {
         "annotations": [{"result": [{"value": r} for r in HYPER]}],
     },
     "label studio's hypertext in json-min": {"text": TEXT, "ner": HYPER} | MINIMAL,
+    "label studio's imported guesses": {"text": TEXT, "entities": [[0, 5, "X"]], "ner": REGIONS} | MINIMAL,
+    "label studio's imported tags": {
+        "data": {"text": TEXT, "tags": "travel"},
+        "annotations": [{"result": [{"value": r} for r in REGIONS]}],
+    },
     "prodigy's rejected span": {
         "text": TEXT,
         "spans": [{"start": 0, "end": 5, "label": "PLACE", "answer": "reject"}, *OBJECTS],

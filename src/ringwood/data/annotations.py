@@ -64,7 +64,7 @@ def _label_studio(data: dict[str, Any], annotations: list[Any], settings: DataCo
         label = {}  # The task's own intent stands, if it has one.
     differ = any(each != last for each in others)
     return Flat(
-        data | ({"spans": spans} if tagging else {}) | label,
+        data | ({"tags": spans} if tagging else {}) | label,
         left_out=NO_CHOICE if is_empty and not tagging else None,
         oddity="with annotations that differ, of which the last is read" if differ else None,
     )
@@ -119,11 +119,11 @@ def _label_studio_min(record: dict[str, Any], settings: DataConfig, tagging: boo
     """JSON-MIN and CSV have a field for each control, which is absent or empty if nothing was marked."""
     named = columns_for(record, settings).get("label")
     labels = [plain(named)] if isinstance(named, str) else USUAL["label"]
-    found: dict[str, Any] = {"spans": []} if tagging else {}
+    found: dict[str, Any] = {"tags": []} if tagging else {}
     for name, cell in record.items():
         match literal(cell) if isinstance(cell, str) and cell.startswith(("[", "{")) else cell:
             case [dict(first), *_] as spans if tagging and labels_key(first):
-                found["spans"] += spans
+                found["tags"] += spans
                 is_intent = plain(name) == "label" and name != settings.columns.get("tags")
                 found.setdefault(name, None if is_intent else spans)
             case [value] | value if (chosen := _chosen(value)) is not None:
