@@ -36,6 +36,11 @@ WORDS = pre_tokenizers.Sequence(
 # Among the marks that stay inside a word, this stands for any Chinese or Japanese character.
 UNSPACED = "字"
 LONGEST_WHOLE_WORD = 8
+# The keys of a record for an export -> the fields of its `Text`.
+INPUTS = {
+    "text": "text", "text_pair": "pair", "pair": "pair", "tokens": "words", "words": "words",
+    "dense": "dense",
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -301,10 +306,9 @@ class Exported:
         self.encode = Encoder(tokenizer, self.labelling)
         self.run = _onnx(folder / "model.onnx") if about["runtime"] == "onnx" else _pt2(folder / "model.pt2")
 
-    def predict(self, records: Sequence[str | dict[str, Any]]) -> list[dict[str, Any]]:
-        """A record is a text, or has `text` (or `words`, to tag) and any `pair` and `dense`."""
-        texts = [Text(each) if isinstance(each, str) else replace(Text(""), **each) for each in records]
-        return self.labelling.predict(self.encode, texts, self.scores)
+    def predict(self, records: Sequence[Any]) -> list[dict[str, Any]]:
+        """A record is a text, two texts, or has `text` (or `tokens`) and any `text_pair` and `dense`."""
+        return self.labelling.predict(self.encode, list(map(_text, records)), self.scores)
 
     def scores(self, texts: Sequence[Text], encoded: Sequence[Encoded]) -> list[Array]:
         order, found = sorted(range(len(texts)), key=lambda index: len(encoded[index].tokens)), {}
@@ -314,6 +318,19 @@ class Exported:
             for index, rows in zip(batch, outputs, strict=True):
                 found[index] = rows[[0, *(token + 1 for token in encoded[index].starts)]]
         return [found[index] for index in range(len(texts))]
+
+
+def _text(record: Any) -> Text:
+    match record:
+        case str(text):
+            return Text(text)
+        case [str(text), str(pair)]:
+            return Text(text, pair)
+        case dict() if record and record.keys() <= INPUTS.keys():
+            return replace(Text(""), **{INPUTS[key]: value for key, value in record.items()})
+    raise ValueError(
+        f"A record is a text, two texts, or a dict of some of {', '.join(INPUTS)}: {record!r:.80}"
+    )
 
 
 def _onnx(path: Path) -> Callable[[dict[str, Array]], Array]:

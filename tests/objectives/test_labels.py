@@ -17,6 +17,7 @@ import ringwood
 from ringwood import InputError, measures
 from ringwood.models import labelling as labelled_models
 from ringwood.objectives import labelling
+from ringwood.portable import Exported, Text
 
 TEXTS = ["a cat sat", "the dog ran", "a bird flew", "the old tree"]
 MULTI_HOT = [[0, 0, 1], [1, 0, 1], [0, 1, 0], [0, 0, 0]]
@@ -104,6 +105,7 @@ def test_numpy_scalars_are_read_as_pythons(config):
         (["POSITIVE", "MIXED"], [None, 0], "starts anew for MIXED"),
         (["ham", "spam"], [None, None], "was for other labels (POSITIVE, NEGATIVE), and starts anew"),
         (["0", "1"], [0, 1], "keeps POSITIVE as 0, NEGATIVE as 1"),
+        (["1", "2"], [None, None], "was for other labels (POSITIVE, NEGATIVE), and starts anew"),
     ],
 )
 def test_a_heads_rows_follow_their_labels(config, zoo, tmp_path, labels, rows, finding):
@@ -249,3 +251,64 @@ def test_a_model_with_no_word_left_trains_and_says_so(config):
     values = config("classify", model=tiny.small("cnn"), data={"train": rows})
     assert "the vocabulary is empty" in tiny.trainer(values).objective.findings()[-1]
     assert ringwood.load(ringwood.train(values).model).predict(["SKU1X"])[0]["prediction"] in ("0", "1")
+
+
+STARS, MOODS = ["1 star", "2 stars", "3 stars"], ["negative", "neutral", "positive"]
+
+
+@pytest.mark.parametrize("labels", [[1, 2, 3, 3], [0, 1, 2, 2], ["1.0", "2.0", "3.0", "3.0"]])
+def test_numbers_for_every_class_are_matched(config, zoo, tmp_path, labels):
+    folder = named(zoo("bert", labels=3), tmp_path, STARS)
+    table = ringwood.evaluate(folder, records(labels))["labels"]
+    assert {name: row["count"] for name, row in table.items()} == dict(zip(STARS, [1, 1, 2], strict=True))
+    trainer = tiny.trainer(config("classify", model={"name": folder}, data={"train": records(labels)}))
+    assert torch.equal(
+        trainer.objective.model.model.classifier.weight, tiny.plain_scorer(folder).classifier.weight
+    )
+
+
+@pytest.mark.parametrize(
+    ("names", "labels"), [(STARS, [1, 2]), (MOODS, [0, 1]), (MOODS, [-1, 0, 1]), (MOODS, ["ham", "spam"])]
+)
+def test_eval_refuses_labels_that_it_cannot_match(zoo, tmp_path, names, labels):
+    with pytest.raises(InputError, match=r"classify\.names"):
+        ringwood.evaluate(named(zoo("bert", labels=3), tmp_path, names), records(labels))
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"), [([True, False], ["True", "False"]), (["1.0", "0.0"], [1, 0])], ids=str
+)
+def test_spellings_of_one_value_are_one_label(config, ours, theirs):
+    values = config("classify", model=tiny.small("cnn"), data={"train": records(ours + theirs)})
+    assert [len(tiny.read(values | {"defaults": n}).labelling.labels) for n in (1, 2)] == [4, 2]
+    run = ringwood.train(tiny.merged(values, {"data": {"train": records(ours), "test": records(theirs)}}))
+    losses = [ringwood.evaluate(run.model, records(labels))["loss"] for labels in (ours, theirs)]
+    assert losses == pytest.approx([run.metrics["test/loss"]] * 2)
+
+
+def test_cells_of_unquoted_lists_are_lists(config):
+    rows = records(["[a]", "[b]", "[a, b]", "[]"])
+    run = ringwood.train(config("classify", model=tiny.small("cnn"), data={"train": rows}))
+    assert ringwood.evaluate(run.model, rows[:2]) == ringwood.evaluate(run.model, records([["a"], ["b"]]))
+    assert tiny.read(config("classify", data={"train": rows[:2]})).labelling.labels == ["[a]", "[b]"]
+
+
+def test_a_cross_encoder_takes_tuples_and_no_list_of_passages(zoo, tmp_path):
+    model, pair = ringwood.load(folder := zoo("bert", labels=1)), {"text": "a cat", "text_pair": "a dog"}
+    assert model.predict([("a cat", "a dog")]) == (expected := model.predict([pair]))
+    with pytest.raises(InputError, match="record 1: `passages` is a list"):
+        model.predict([{"query": "a cat", "passages": ["dog", "bird"]}])
+    exported = Exported(ringwood.export(folder, "pt2", tmp_path / "pt2")["folder"])
+    found = [each["prediction"] for each in exported.predict([pair, ("a cat", "a dog")])]
+    assert found == pytest.approx([expected[0]["prediction"]] * 2, abs=1e-5)
+    with pytest.raises(ValueError, match="text_pair"):
+        exported.predict([{"query": "a cat"}])
+
+
+@pytest.mark.parametrize(
+    ("names", "read"), [(("query", "text"), "a dog"), (("question", "context"), "a cat")]
+)
+def test_a_run_begun_with_one_text_goes_on_reading_one(config, names, read):
+    rows = [dict(zip(names, ("a cat", "a dog"), strict=True)) | {"label": n} for n in range(2)]
+    objective = tiny.read(config("classify", data={"train": rows}, defaults=1))
+    assert (objective.first_text, objective.labelling.takes_pairs) == (Text(read), False)

@@ -193,3 +193,15 @@ def test_raw_text_is_split_as_the_training_words_were(config, trained, text, wor
     tagged = {"text": "[a] cat!", "tags": "O B-x"}
     found = [" ".join(each["tokens"]) for each in model.predict([trained, text, tagged])]
     assert found == [trained, words, "[a] cat!"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ([{"tokens": ["a", "cat", "##s"], "ner_tags": [0, 1, -100]}], "1 tags are -100"),
+        ([{"Sentence #": "1", "Words": "cat", "Tags": tag} for tag in "OXOOX"], "one word in each record"),
+    ],
+)
+def test_what_is_not_sentences_of_words_is_refused(config, rows, message):
+    with pytest.raises(InputError, match=message):
+        tiny.trainer(config("tag", data={"train": rows}))

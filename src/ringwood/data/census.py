@@ -21,6 +21,8 @@ class Census:
     """The first record with each label, by the label's repr. Soft labels may all differ, so texts go."""
     counts: Counter[str] = field(default_factory=Counter)
     tags: Counter[str] = field(default_factory=Counter)
+    most_tags: int = 0
+    """In one record."""
     odd_words: Counter[str] = field(default_factory=Counter)
     """The tagged words that have more than ASCII letters and digits."""
     numbers: array = field(default_factory=lambda: array("d"))
@@ -31,6 +33,7 @@ class Census:
         self.size += 1
         self.tags.update(record.tags or ())
         if record.tags:
+            self.most_tags = max(self.most_tags, len(record.tags))
             self.odd_words.update(w for w in record.text.split if not (w.isascii() and w.isalnum()))
         self.dense.extend(record.text.dense)
         if self.is_regression:

@@ -1,6 +1,7 @@
 """What a column of labels holds: one class, several, each class's share, or a number."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from ringwood.errors import InputError
 MOST_NUMBERED_CLASSES = 10
 # Shares that were rounded, such as 0.33 three times, still add up to 1.
 ROUNDING = 0.025
+BRACKETED = re.compile(r"\[[^\[\]]+\]")
 
 
 @dataclass(frozen=True)
@@ -27,12 +29,19 @@ class Scheme:
     """Where labels are multi-hot or soft lists: the class of each position."""
     renamed: Mapping[str, str] = field(default_factory=dict)
     """The data's name for a class -> the model's."""
+    bracketed: bool = False
+    """A cell holds a list of names without quotes, as `[a, b]`."""
+
+    def names(self, record: Labelled) -> list[str]:
+        if self.bracketed and isinstance(record.label, str):
+            return as_list(record.label[1:-1], ",") if BRACKETED.fullmatch(record.label) else [record.label]
+        return as_list(record.label, self.separator)
 
     def shares(self, record: Labelled) -> dict[str, float]:
         """How much the record has of each class that it names."""
         if isinstance(record.label, dict):
             return {self.renamed.get(name, name): share for name, share in record.label.items()}
-        items = as_list(record.label, self.separator)
+        items = self.names(record)
         if self.positions and (vector := _as_vector(items)):
             if len(vector) != len(self.positions):
                 raise InputError(
@@ -100,6 +109,25 @@ def as_list(label: Label | None, separator: str | None) -> list[str]:
     if isinstance(label, str):
         label = label.split(separator) if separator else [label]
     return [name.strip() for name in label or () if name.strip()]
+
+
+def are_bracketed(records: Sequence[Labelled]) -> bool:
+    cells = [record.label for record in records if record.label and isinstance(record.label, str)]
+    return bool(cells) and all(map(BRACKETED.fullmatch, cells))
+
+
+def spellings(name: str) -> tuple[str, ...]:
+    """The ways in which pandas, JSON and spreadsheets write one value. The plainest is first."""
+    if name.lower() in ("true", "false"):
+        return name.lower(), name.title(), name.upper()
+    if number := re.fullmatch(r"(-?\d+)(\.0)?", name):
+        return number[1], f"{number[1]}.0"
+    return (name,)
+
+
+def respelt(names: Mapping[str, str]) -> dict[str, str]:
+    """The same, also from each name's other spellings."""
+    return {other: own for name, own in names.items() for other in spellings(name)} | dict(names)
 
 
 def in_order(labels: Iterable[str], known: Sequence[str]) -> list[str]:

@@ -20,7 +20,7 @@ from ringwood.data.columns import items_of, text_of, with_second_text, with_usua
 from ringwood.data.files import Record, Source, placed
 from ringwood.data.labelled import FASTTEXT_LABEL
 from ringwood.data.messages import BadRecord
-from ringwood.data.names import plain
+from ringwood.data.names import PASSAGES, QUERIES, plain
 from ringwood.data.rendering import Renderer
 from ringwood.data.shapes import Fields
 from ringwood.data.templates import set_template
@@ -118,6 +118,11 @@ class LabelPredictor(Predictor):
             if sentence:
                 yield Record(record.place, sentence)
 
+    def stream(self, records: Iterator[Record]) -> Iterator[dict[str, Any]]:
+        return super().stream(
+            map(_with_named_pair, records) if self.labelling.task == "classify" else records
+        )
+
     def answer(self, records: Sequence[Record]) -> list[dict[str, Any]]:
         return self.labelling.predict(self.encode, list(map(self._text, records)), self._scores)
 
@@ -152,9 +157,14 @@ class LabelPredictor(Predictor):
 
     def _tell_of_other_texts(self, fields: Fields, place: str) -> None:
         """Nothing says whether this model takes pairs, so a second text may have been meant for it."""
+        is_query = self.labelling.kind == "regression" and plain(fields.name("text")) in QUERIES
         for name, value in fields.record.items():
-            is_text = isinstance(value, str) and " " in value.strip()
-            if is_text and name != fields.names.get("text") and name not in self.unread:
+            if is_query and isinstance(value, list) and _are_passages(name, value):
+                raise InputError(
+                    f"{place}: `{name}` is a list, and the model scores one pair at a time. Give a record "
+                    "`{query, passage}` for each of its items."
+                )
+            if _is_text(value) and name != fields.names.get("text") and name not in self.unread:
                 self.unread.add(name)
                 say(
                     f"{place}: the model reads `{fields.name('text')}`, and not `{name}`. If they are a "
@@ -191,6 +201,21 @@ class RewardPredictor(Predictor):
             return list(
                 map(self.renderer.scored, shapes.ranking(fields) if is_ranking else [shapes.sft(fields)])
             )
+
+
+def _with_named_pair(record: Record) -> Record:
+    match record.content:
+        case [str(text), str(pair)]:
+            return replace(record, content={"text": text, "text_pair": pair})
+    return record
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str) and " " in value.strip()
+
+
+def _are_passages(name: str, items: list[Any]) -> bool:
+    return plain(name).removesuffix("s") in PASSAGES or any(map(_is_text, items))
 
 
 def _has_tag_for_each(words: list[str], tags: Any) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from ringwood.data.labels import spellings
 from ringwood.models.labellers import Labeller
 from ringwood.models.loading import ModelSource
 from ringwood.portable import Labelling
@@ -16,14 +17,31 @@ NAMES_SHOWN = 5
 def matching(names: Sequence[str], known: Sequence[str]) -> dict[str, int]:
     """Each name's place among a model's own: by spelling, then in any case, then as a class's number."""
     places = {name: index for index, name in enumerate(known)}
-    if all(name.isdecimal() for name in names) and not any(name.isdecimal() for name in known):
-        return {name: int(name) for name in names if int(name) < len(known)}
+    if are_numbers(names) and not any(are_numbers([name]) for name in known):
+        return _by_number(names, known)
     found = {name: places[name] for name in names if name in places}
     free = {_folded(name): index for name, index in places.items() if name not in found}
     for name in names:
         if name not in found and _folded(name) in free:
             found[name] = free.pop(_folded(name))
     return found
+
+
+def are_numbers(names: Sequence[str]) -> bool:
+    return bool(names) and all(re.fullmatch(r"-?\d+(\.0)?", name) for name in names)
+
+
+def _by_number(names: Sequence[str], known: Sequence[str]) -> dict[str, int]:
+    """Some of a model's classes could be numbered in several ways, so it takes a number for each of them."""
+    numbers = {name: int(name.removesuffix(".0")) for name in names}
+    found, places = set(numbers.values()), list(range(len(known)))
+    # As in `1 star` and `2 stars`.
+    stated = [int(match[0]) for name in known if (match := re.search(r"(?:(?<!\w)-)?\d+", name))]
+    for own in (stated, places):
+        is_whole = len(own) == len(known) and sorted(found) == sorted(own)
+        if is_whole or (_are_unnamed(known) and found <= set(own)):
+            return {name: own.index(number) for name, number in numbers.items()}
+    return {}
 
 
 @torch.no_grad()
@@ -83,7 +101,7 @@ def _are_unnamed(labels: Sequence[str]) -> bool:
 
 
 def _folded(name: str) -> str:
-    return re.sub(r"[\s_-]+", " ", name.casefold())
+    return re.sub(r"[\s_-]+", " ", spellings(name)[0].casefold())
 
 
 def some(names: Sequence[str]) -> str:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, override
 
@@ -44,18 +45,19 @@ class Classify(LabellingObjective):
     def scheme(self) -> labels.Scheme:
         settings, records = self.config.classify, list(self.census.firsts.values())
         size = labels.vector_size(records, settings.separator)
+        bracketed = self._are_lists(records)
         if self.runner.learning:
             positions = (settings.names or list(map(str, range(size)))) if size else []
-            kind = labels.kind_of_labels(records, settings, positions)
+            kind = "multi" if bracketed else labels.kind_of_labels(records, settings, positions)
         else:
             positions, kind = (
                 self.reading.labels if size == len(self.reading.labels) else [],
                 self.reading.kind,
             )
-        named = [] if positions else records
-        found = {name for record in named for name in labels.as_list(record.label, settings.separator)}
+        scheme = labels.Scheme(kind, settings.separator, positions, bracketed=bracketed)
+        found = {name for record in ([] if positions else records) for name in scheme.names(record)}
         renamed = {} if kind == "regression" else self.model_names(found, settings.names, self.reading.labels)
-        return labels.Scheme(kind, settings.separator, positions, renamed)
+        return replace(scheme, renamed=renamed)
 
     @override
     def survey(self) -> dict[str, Any]:
@@ -111,6 +113,15 @@ class Classify(LabellingObjective):
             return measures.regression(true, found)
         measure = measures.multi_label if self.labelling.kind == "multi" else measures.single_label
         return measure(true, found, scores)
+
+    def _are_lists(self, records: Sequence[Labelled]) -> bool:
+        """`[a]` alone may be a class's name. Beside `[a, b]` it is a list."""
+        if not labels.are_bracketed(records):
+            return False
+        if not self.runner.learning:
+            return self.reading.kind == "multi" and not any("[" in name for name in self.reading.labels)
+        kind, has_several = self.config.classify.kind, any("," in (each.label or "") for each in records)
+        return self.config.defaults > 1 and (kind == "multi" or (kind == "auto" and has_several))
 
     def _targets(self, record: Labelled) -> np.ndarray:
         own = self.labelling

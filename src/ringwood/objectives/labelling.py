@@ -18,7 +18,7 @@ from transformers import PreTrainedTokenizerBase
 from ringwood.config.data import DataConfig
 from ringwood.config.defaults import SMALL
 from ringwood.console import say
-from ringwood.data import store, words
+from ringwood.data import labels, store, words
 from ringwood.data.annotations import flattened
 from ringwood.data.census import Census
 from ringwood.data.columns import with_second_text
@@ -221,11 +221,22 @@ class LabellingObjective(Objective):
 
     def model_names(self, found: Iterable[str], given: Sequence[str], known: Sequence[str]) -> dict[str, str]:
         """The data's names for classes or tags -> the model's, where they differ."""
+        names = sorted(found)
         if given:
-            return {str(number): name for number, name in enumerate(given)}
-        if self.runner.learning or self.source.about:
-            return {}
-        rows = heads.matching(sorted(found), known)
+            return labels.respelt({str(number): name for number, name in enumerate(given)})
+        if self.runner.learning:
+            # Of several spellings, the first in order is the class's name.
+            kept = {labels.spellings(name)[0]: name for name in reversed(names)}
+            return labels.respelt({name: name for name in kept.values()}) if self.config.defaults > 1 else {}
+        if self.source.about:
+            return labels.respelt({name: name for name in known})
+        rows = heads.matching(names, known)
+        if heads.are_numbers(names) and not rows:
+            raise InputError(
+                f"The data's labels are numbers ({heads.some(names)}), which do not say which of the model's "
+                f"they are ({heads.some(known)}). Write the model's names in the data, or list the names for "
+                f"0, 1, 2 and so on in `{self.config.task}.names`."
+            )
         renamed = {name: known[row] for name, row in rows.items() if name != known[row]}
         if renamed:
             pairs = [f"{name} as {own}" for name, own in renamed.items()]
@@ -290,13 +301,20 @@ class LabellingObjective(Objective):
 
     def _check_records(self) -> Iterator[str]:
         """Refuse a held-out record that evaluation would stop at, and give the labels that are new."""
-        own, data = self.labelling, self.data
+        own, data, found = self.labelling, self.data, set[str]()
         for examples in filter(None, (data.held_out, data.test) if self.runner.learning else [data.train]):
             for record in records_of(examples):
                 labelled_models.require_inputs(
                     record.text, record.place, own.takes_pairs, len(own.dense_scale)
                 )
-                yield from self._unseen(self.truth(record))
+                found.update(_names(truth := self.truth(record)))
+                yield from self._unseen(truth)
+        if found and found.isdisjoint(self._known) and not self.runner.learning:
+            raise InputError(
+                f"None of the data's labels ({heads.some(sorted(found))}) is one of the model's "
+                f"({heads.some(own.tags or own.labels)}). Rename them or, if they are 0, 1, 2 and so on, "
+                f"list their names in `{self.config.task}.names`."
+            )
 
 
 def _names(truth: dict[str, Any]) -> list[str]:

@@ -23,7 +23,9 @@ from ringwood.objectives.labelling import Answers, LabellingObjective
 from ringwood.parallel.layout import whole
 from ringwood.portable import Labelling
 
-INTENTS = labels.Scheme("single")
+# PyTorch's losses skip this target.
+IGNORED = "-100"
+MOST_LONE_WORDS = 4
 SPLITTING = ("inner_marks", "edge_marks", "whole_words")
 
 
@@ -53,13 +55,15 @@ class Tag(LabellingObjective):
             raise InputError(
                 "`data.train`: dense features and pairs of texts are for `classify`, not for `tag`."
             )
+        if self.config.defaults > 1:
+            self._refuse_misread_words()
         labels.require_named(self._tag_counts(), self.config.tag.names, "tag.names")
-        tags = self.config.tag.names or labels.in_order(self.census.tags, self.source.labels)
+        tags = self.config.tag.names or labels.in_order(self._tag_counts(), self.source.labels)
         if len(tags) < 2:
             raise InputError(f"`data.train` has {len(tags)} different tags, and a tagger needs two or more.")
         if intents := self._intents():
             for record in self.census.firsts.values():
-                INTENTS.truth(record)  # It refuses a record that has no intent.
+                self._intent_scheme.truth(record)  # It refuses a record that has no intent.
         found = {"tags": tags, "labels": labels.in_order(intents, [])}
         if not self.reading.splits_punctuation:
             return found
@@ -71,7 +75,7 @@ class Tag(LabellingObjective):
 
     @override
     def truth(self, record: Labelled) -> dict[str, Any]:
-        intent = {"intent": INTENTS.truth(record)} if self.labelling.labels else {}
+        intent = {"intent": self._intent_scheme.truth(record)} if self.labelling.labels else {}
         return {"prediction": [self._renamed.get(tag, tag) for tag in record.tags or ()]} | intent
 
     @override
@@ -122,8 +126,26 @@ class Tag(LabellingObjective):
             self.labelling, transitions=whole(self.model.heads["crf"].transitions, self.model.device).tolist()
         )
 
+    def _refuse_misread_words(self) -> None:
+        if count := self.census.tags[IGNORED]:
+            raise InputError(
+                f"`data.train`: {count:,} tags are {IGNORED}, which marks the pieces of words in data that "
+                "are already tokenized. Give whole words, each with its tag."
+            )
+        if self.census.most_tags == 1 and self.census.size > MOST_LONE_WORDS:
+            raise InputError(
+                "`data.train` has one word in each record, so no word has a context. If it is a table with "
+                "a word on each row, group the rows by sentence into `{tokens, tags}`, or save it as CoNLL. "
+                "To label single words, use `classify`."
+            )
+
+    @cached_property
+    def _intent_scheme(self) -> labels.Scheme:
+        found = self.census.classes(labels.Scheme()) if self.runner.learning else ()
+        return labels.Scheme(renamed=self.model_names(found, [], self.reading.labels))
+
     def _intents(self) -> Counter[str]:
-        return self.census.classes(INTENTS) if self.config.tag.intent else Counter()
+        return self.census.classes(self._intent_scheme) if self.config.tag.intent else Counter()
 
     def _tag_counts(self) -> Counter[str]:
         counts = Counter[str]()
