@@ -123,7 +123,7 @@ def test_nor_on_whether_steps_are_replayed(config, zoo, family, monkeypatch):
     assert 1 < len(recordings) < 10
 
 
-def test_rewards_see_the_answer_up_to_a_stop_text(config):
-    _, episodes = tiny.rollout(config, rollout={"stop": "a", "max_new_tokens": 30})
+def test_under_the_first_defaults_rewards_see_the_answer_up_to_a_stop_text(config):
+    _, episodes = tiny.rollout(config, defaults=1, rollout={"stop": "a", "max_new_tokens": 30})
     assert any(episodes.finished)
     assert not any("a" in sample["answer"] for sample in episodes.samples)

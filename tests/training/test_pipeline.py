@@ -44,7 +44,11 @@ def test_three_stages_leave_what_the_contract_says(pipeline):
         "report.html",
     }
     assert {path.name for path in run.folder.iterdir()} == entries
-    assert json.loads((run.model / "ringwood.json").read_text()) == {"format": 1, "task": "ppo"}
+    assert json.loads((run.model / "ringwood.json").read_text()) == {
+        "format": 1,
+        "task": "ppo",
+        "rollout": {"max_new_tokens": 6},
+    }
     first, _, last = tiny.read_lines(run.folder / "metrics.jsonl")
     assert (first["step"], first["eval/count"], last) == (0, 2, run.metrics)
     assert {"loss", "grad_norm", "seconds", "reward", "kl", "ptx_loss", "eval/reward"} <= set(last)

@@ -33,7 +33,7 @@ class RewardConfig(Block):
     `length`."""
     column: str | None = None
     """For `math`: the right answers, such as `extra_info.answer`. By default `answer`, `gt_answer`,
-    `ground_truth`, `solution`, `final_answer`, `expected_answer` or `reward_model.ground_truth`."""
+    `ground_truth`, `final_answer`, `expected_answer`, `reward_model.ground_truth` or `solution`."""
     pattern: str | None = None
     """For `regex`: what an answer must contain to get 1."""
     target: NonNegativeInt | None = None
