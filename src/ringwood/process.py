@@ -10,8 +10,6 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
-from ringwood.console import console
-
 
 @contextmanager
 def preserved() -> Iterator[None]:
@@ -25,7 +23,6 @@ def preserved() -> Iterator[None]:
         keep(os.environ.copy, _set_environment)
         keep(sys.path.copy, partial(sys.path.__setitem__, slice(None)))
         keep(random.getstate, random.setstate)
-        keep(lambda: console.quiet, partial(setattr, console, "quiet"))
         for number in signal.valid_signals():
             if signal.getsignal(number) is not None:  # Python cannot put back a handler from C.
                 keep(partial(signal.getsignal, number), partial(signal.signal, number))

@@ -156,7 +156,7 @@ def test_text_parts_of_any_name_are_text(read):
 
 
 def test_a_records_template_variables_beat_the_configs(read):
-    own, chat = "{{ enable_thinking }} {{ mood }}" + template(), tiny.chat("a", "b")
+    own, chat = "{{ enable_thinking }} {{ mood[:4] }}" + template(), tiny.chat("a", "b")
     records = [chat | {"chat_template_kwargs": {"enable_thinking": False, "effort": 1}}, chat]
     shown, notes = read(records, own, template_kwargs={"enable_thinking": True, "mood": "calm"})
     assert [texts[0].partition("<")[0] for texts in shown] == ["False calm", "True calm"]
@@ -164,7 +164,7 @@ def test_a_records_template_variables_beat_the_configs(read):
     with pytest.raises(InputError, match=r"no variable `moood`\. Did you mean `mood`"):
         read([chat], own, template_kwargs={"moood": 1})
     with pytest.raises(InputError, match="`chat_template` cannot be set"):
-        read([chat | {"chat_template_kwargs": {"chat_template": "x"}}], own)
+        read([chat | {"chat_template_kwargs": {"chat_template": "x"}}], own, template_kwargs={"mood": ""})
 
 
 @pytest.mark.parametrize("mark", [{"weight": 0}, {"train": False}, {"loss": False}, {"masked": True}])

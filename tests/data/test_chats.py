@@ -93,7 +93,7 @@ def check(renderer, record):
     assert not lost or any(re.search("not show in full|joins the reasoning", report) for report in reports)
     assert not words(" ".join(lost), "given")
     assert not re.search(r'\\"train', trained)  # JSON within JSON.
-    ends = renderer.end_tokens({})
+    ends = renderer.end_tokens
     for tokens, flags in sequences:
         assert all(
             id in ends for id, a, b in zip(tokens, flags, [*flags[1:], False], strict=True) if a and not b

@@ -25,6 +25,10 @@ def assert_equals_one_process(values, size, layout, machines=1):
     found, found_samples = ranks.run(size, jobs.two_steps, tiny.merged(values, layout), machines=machines)
     expected, samples = jobs.two_steps(Mesh(), values)
     torch.testing.assert_close(found.pop("metrics"), expected.pop("metrics"), atol=1e-5, rtol=1e-5)
+    for weights in (found["weights"], expected["weights"]):
+        # A key's bias has no gradient. BLOOM's float32 softmax gives it a noisy one, which Adam scales up.
+        for name in [name for name in weights if name.endswith("query_key_value.bias")]:
+            weights[name] = weights[name].view(tiny.ARCHITECTURES["bloom"]["n_head"], 3, -1)[:, ::2]
     torch.testing.assert_close(found, expected, atol=1e-5, rtol=0)
     assert [sample["answer"] for sample in found_samples] == [sample["answer"] for sample in samples]
 

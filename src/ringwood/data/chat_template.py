@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os.path import commonprefix
@@ -13,7 +14,7 @@ from transformers import PreTrainedTokenizerBase
 
 from ringwood.data.messages import BadRecord, Message, say, split_reasoning, tool_calls
 from ringwood.data.shapes import Chat
-from ringwood.errors import InputError, first_line
+from ringwood.errors import InputError, did_you_mean, first_line
 
 # Stands in for an answer, to find where a template puts it. No valid text holds a lone surrogate.
 PLACEHOLDER = "\ud801"
@@ -38,10 +39,15 @@ class Turn:
 
 
 class ChatTemplate:
-    def __init__(self, tokenizer: PreTrainedTokenizerBase) -> None:
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, variables: dict[str, Any]) -> None:
         self.tokenizer = tokenizer
+        self.variables = variables
+        """`data.template_kwargs`, which a chat's own may override."""
         self.words = set(re.findall(r"\w+", str(tokenizer.chat_template)))
         """Any variable or field that it reads is among these."""
+        for name in variables.keys() - self.words:
+            hint = did_you_mean(name, self.words)
+            raise InputError(f"`data.template_kwargs`: the chat template has no variable `{name}`.{hint}")
         added = tokenizer.added_tokens_decoder.values()
         self.specials = tuple(token.content for token in added if token.special and len(token.content) > 1)
 
@@ -73,19 +79,16 @@ class ChatTemplate:
             raise InputError("`model`: the tokenizer has no EOS token, so an answer could never end.")
         return token
 
-    def ends(self, template_kwargs: dict[str, Any]) -> list[str]:
+    @cached_property
+    def ends(self) -> list[str]:
         """That token, and any other with which the template ends a tool call."""
-        names = [*template_kwargs.get("builtin_tools", ()), "f"]
         found = [self.end]
-        for name in names:
+        for name in [*self.variables.get("builtin_tools", ()), "f"]:  # Llama's own tools end differently.
             call = tool_calls({"id": "0" * 9, "name": name, "arguments": {"a": "b"}}, "")
-            chat = Chat(
-                [QUESTION, say("assistant", "") | {"tool_calls": call}], template_kwargs=template_kwargs
-            )
-            try:
-                found.append(self._end_of(self.whole(chat)))
-            except BadRecord:
-                continue
+            with suppress(BadRecord):
+                found.append(
+                    self._end_of(self.whole(Chat([QUESTION, say("assistant", "") | {"tool_calls": call}])))
+                )
         return list(dict.fromkeys(found))
 
     @cached_property
@@ -160,11 +163,12 @@ class ChatTemplate:
         return self._apply(chat, messages, asking=asking)
 
     def _apply(self, chat: Chat, messages: list[Message], *, asking: bool) -> str:
-        for name in OPTIONS & chat.template_kwargs.keys():
+        variables = self.variables | chat.template_kwargs
+        for name in OPTIONS & variables.keys():
             raise BadRecord(f"`{name}` cannot be set as a variable of the chat template; remove it")
         try:
             return self.tokenizer.apply_chat_template(
-                messages, chat.tools, add_generation_prompt=asking, tokenize=False, **chat.template_kwargs
+                messages, chat.tools, add_generation_prompt=asking, tokenize=False, **variables
             )
         except (TemplateError, TypeError, ValueError, LookupError, AttributeError) as error:
             raise BadRecord(f"the chat template refuses it: {first_line(error).rstrip('.')}") from None

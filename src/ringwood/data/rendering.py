@@ -15,7 +15,6 @@ from ringwood.data.fitting import Fitter, Report, Use, trained_turns
 from ringwood.data.messages import Message, say
 from ringwood.data.shapes import Chat
 from ringwood.data.templates import is_verbatim
-from ringwood.errors import InputError, did_you_mean
 
 BREAK = "\ud800"  # The tokenizer is never shown text across one. No valid text holds a lone surrogate.
 THINK_TAGS = ("<think>", "</think>")
@@ -34,12 +33,18 @@ def _ignore(what: str) -> None:
 class Renderer:
     """With a `limit`, work may stop anywhere past that many tokens, so a huge text costs little."""
 
-    def __init__(self, tokenizer: PreTrainedTokenizerBase, *, reads_pairs: bool = False) -> None:
+    def __init__(
+        self,
+        tokenizer: PreTrainedTokenizerBase,
+        template_kwargs: dict[str, Any] | None = None,
+        *,
+        reads_pairs: bool = False,
+    ) -> None:
         self.tokenizer = tokenizer
         self.reads_pairs = reads_pairs and not tokenizer.chat_template
         """Whether it is for an encoder that takes a prompt and its answer as two segments."""
         self.verbatim = is_verbatim(tokenizer)
-        self.template = ChatTemplate(tokenizer)
+        self.template = ChatTemplate(tokenizer, template_kwargs or {})
         self.fit = Fitter(self.template)
         self.special = re.compile("|".join(map(re.escape, self.template.specials)) or "(?!)")
         self.line_break = self._tokenize(["\n"])[0]
@@ -102,18 +107,14 @@ class Renderer:
         """With no template, and no special token."""
         return self._encode([(self._broken(text), False)], limit)[0] if text else []
 
-    def require_variables(self, template_kwargs: dict[str, Any]) -> None:
-        for name in template_kwargs.keys() - self.template.words:
-            hint = did_you_mean(name, self.template.words)
-            raise InputError(f"`data.template_kwargs`: the chat template has no variable `{name}`.{hint}")
-
     @cached_property
     def end_token(self) -> int:
         return self.tokenizer.convert_tokens_to_ids(self.template.end)
 
-    def end_tokens(self, template_kwargs: dict[str, Any]) -> list[int]:
+    @cached_property
+    def end_tokens(self) -> list[int]:
         """That of an answer, and any other that ends a tool call."""
-        return self.tokenizer.convert_tokens_to_ids(self.template.ends(template_kwargs))
+        return self.tokenizer.convert_tokens_to_ids(self.template.ends)
 
     @property
     def last_token(self) -> int:

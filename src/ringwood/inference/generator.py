@@ -27,10 +27,9 @@ class Generator(Predictor):
         tokenizer, choice = self.source.tokenizer, self.config.model.chat_template
         if choice or not tokenizer.chat_template:
             set_template(tokenizer, choice or "verbatim")
-        self.renderer = Renderer(tokenizer)
+        self.renderer = Renderer(tokenizer, self.config.data.template_kwargs)
         model = building.language_model(self.source, self.runner.frozen_dtype, dropout=False)
-        self.renderer.require_variables(self.config.data.template_kwargs)
-        for token in self.renderer.end_tokens(self.config.data.template_kwargs):
+        for token in self.renderer.end_tokens:
             model.end_answers_with(token)
         self.network = self.runner.place("model", model, trained=False)
         self.limit = self.config.data.max_length or self.source.max_length or 2048

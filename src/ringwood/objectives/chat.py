@@ -61,7 +61,7 @@ class ChatObjective(Objective):
 
     def load_policy(self, *, dropout: bool) -> LanguageModel:
         policy = building.language_model(self.source, self.dtype, dropout=dropout)
-        for token in reversed(self.renderer.end_tokens(self.config.data.template_kwargs)):
+        for token in reversed(self.renderer.end_tokens):
             policy.end_answers_with(token)
         self.model = self.train("model", policy, self.config.train.lr)
         return policy
@@ -97,9 +97,7 @@ class ChatObjective(Objective):
             choice = "verbatim" if self._is_continuation() else "plain"
         if choice:
             set_template(tokenizer, choice)
-        renderer = Renderer(tokenizer, reads_pairs=self.reads_pairs())
-        renderer.require_variables(self.config.data.template_kwargs)
-        return renderer
+        return Renderer(tokenizer, self.config.data.template_kwargs, reads_pairs=self.reads_pairs())
 
     def reads_pairs(self) -> bool:
         return False
