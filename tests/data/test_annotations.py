@@ -4,6 +4,7 @@ import datasets
 import pytest
 import tiny
 
+import ringwood
 from ringwood import InputError
 from ringwood.data.labelled import records_of
 
@@ -267,3 +268,24 @@ def test_classes_in_label_studios_flat_exports(config, tmp_path, name):
 def test_a_label_that_looks_like_a_tag_keeps_its_name(config):
     (record,), _ = read(config, "tag", [{"text": "Raji cells", "label": [[0, 4, "B-cell"]]}])
     assert record.tags == ["B-B-cell", "O"]
+
+
+def test_with_several_labels_an_empty_annotation_has_none_of_them(config):
+    kept, notes = read(
+        config, "classify", [task(topic={"choices": ["x"]}), task()], classify={"kind": "multi"}
+    )
+    assert ([each.label for each in kept], notes) == ([["x"], []], "")
+
+
+def test_an_empty_list_among_single_labels_is_refused(config):
+    records = [{"text": "a", "label": label} for label in (["x"], ["y"], [])]
+    with pytest.raises(InputError, match="is empty, and no record has two"):
+        ringwood.train(config("classify", model=tiny.small("cnn"), data={"train": records}))
+
+
+def test_tasks_with_several_controls_can_be_predicted(config):
+    tasks = [task(mood={"choices": [mood]}, stars={"rating": 4}) for mood in ("glad", "sad") * 4]
+    data = {"train": tasks, "columns": {"label": "mood"}}
+    run = ringwood.train(config("classify", model=tiny.small("cnn"), data=data))
+    assert {each["prediction"] for each in ringwood.load(run.model).predict(tasks)} <= {"glad", "sad"}
+    assert ringwood.evaluate(run.model, tasks)["accuracy"] == 0.5

@@ -12,7 +12,7 @@ from ringwood.data.spans import labels_key
 
 PRODIGY_KEYS = {"_input_hash", "_task_hash", "_view_id", "_session_id", "_annotator_id"}
 SKIPPED = "left out: skipped, or not yet annotated"
-NO_CHOICE = "left out: annotated with no label"
+NO_CHOICE = "left out: annotated with no label. If a text may have none, set classify.kind=multi"
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,14 @@ def flattened(value: Any, settings: DataConfig, *, tagging: bool) -> Flat:
         case {"answer": "accept" | "reject" | "ignore"} if _is_prodigys(value, settings):
             return _prodigy(value, tagging)
     return Flat(value)
+
+
+def inputs_of(value: Any, settings: DataConfig, *, tagging: bool) -> Any:
+    """To predict, there is no need to know which of a task's controls is its label."""
+    match value:
+        case {"data": dict(data), "annotations": list()}:
+            return data
+    return flattened(value, settings, tagging=tagging).value
 
 
 def _is_prodigys(record: dict[str, Any], settings: DataConfig) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from ringwood.config.data import NO_LABEL, DataConfig
 from ringwood.data import conll, spans
-from ringwood.data.annotations import flattened
+from ringwood.data.annotations import NO_CHOICE, flattened
 from ringwood.data.columns import (
     NO_HEADER,
     Label,
@@ -132,20 +132,14 @@ class SeveralClasses(LabelledReader):
 
     @staticmethod
     def parse(record: Record, settings: DataConfig) -> Annotated:
-        if not isinstance(line := record.value, str):
-            return _annotated(record.value, record.place, settings, _classes, tagging=False)
-        if not (labels := FASTTEXT_LABEL.findall(line)):
-            raise BadRecord(
-                "a line of text needs a `__label__name`. For a table, set `data.format` to csv or tsv"
-            )
-        text = Text(" ".join(FASTTEXT_LABEL.sub("", line).split()))
-        return Annotated(Labelled(text, labels[0] if len(labels) == 1 else labels, place=record.place))
+        parsed = _classified(record, settings)
+        return replace(parsed, left_out=None) if parsed.record and parsed.left_out == NO_CHOICE else parsed
 
 
 class Classes(LabelledReader):
     @staticmethod
     def parse(record: Record, settings: DataConfig) -> Annotated:
-        parsed = SeveralClasses.parse(record, settings)
+        parsed = _classified(record, settings)
         if parsed.record and parsed.record.label == "" and not parsed.left_out:
             raise BadRecord(
                 "the label is empty; fill it in or, if a text may have no label, set classify.kind=multi"
@@ -162,6 +156,17 @@ class Tags(LabelledReader):
         if isinstance(value, str) and not (value := conll.columns(value, settings)):
             return Annotated(None)  # Only comments, or the start of a document.
         return _annotated(value, record.place, settings, _tags, tagging=True)
+
+
+def _classified(record: Record, settings: DataConfig) -> Annotated:
+    if not isinstance(line := record.value, str):
+        return _annotated(record.value, record.place, settings, _classes, tagging=False)
+    if not (labels := FASTTEXT_LABEL.findall(line)):
+        raise BadRecord(
+            "a line of text needs a `__label__name`. For a table, set `data.format` to csv or tsv"
+        )
+    text = Text(" ".join(FASTTEXT_LABEL.sub("", line).split()))
+    return Annotated(Labelled(text, labels[0] if len(labels) == 1 else labels, place=record.place))
 
 
 def _annotated(

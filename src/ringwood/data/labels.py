@@ -93,7 +93,7 @@ def kind_of_labels(records: Sequence[Labelled], settings: ClassifyConfig, positi
         return "single" if all(map(_is_distribution, shares)) and not is_multi_hot else "multi"
     places = {label: record.place for record in reversed(records) for label in as_list(record.label, None)}
     if settings.separator or any(
-        isinstance(record.label, list) and len(record.label) != 1 for record in records
+        isinstance(record.label, list) and len(record.label) > 1 for record in records
     ):
         if share := next((label for label in places if 0 < _as_number(label) < 1), None):
             raise InputError(
@@ -101,6 +101,11 @@ def kind_of_labels(records: Sequence[Labelled], settings: ClassifyConfig, positi
                 "each class, in every record. If it names a class, set classify.kind=multi."
             )
         return "multi"
+    if empty := next((record for record in records if record.label == []), None):
+        raise InputError(
+            f"{empty.place}: the list of labels is empty, and no record has two. Label the record or remove "
+            "it or, if a text may have no label, set classify.kind=multi."
+        )
     _refuse_doubtful(places)
     return "single"
 

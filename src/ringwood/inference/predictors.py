@@ -15,7 +15,7 @@ from ringwood.config.data import DataConfig, as_records
 from ringwood.config.schema import Config
 from ringwood.console import say
 from ringwood.data import conll, shapes, spans
-from ringwood.data.annotations import flattened
+from ringwood.data.annotations import inputs_of
 from ringwood.data.columns import items_of, text_of, with_second_text, with_usual_names
 from ringwood.data.files import Record, Source, placed
 from ringwood.data.labelled import FASTTEXT_LABEL
@@ -135,7 +135,7 @@ class LabelPredictor(Predictor):
     def _text(self, record: Record) -> Text:
         own = self.labelling
         with placed(record):
-            value = flattened(record.value, self.config.data, tagging=own.task == "tag").value
+            value = inputs_of(record.value, self.config.data, tagging=own.task == "tag")
             if isinstance(value, str):
                 value = {"text": FASTTEXT_LABEL.sub("", value)}
             fields = with_usual_names(value, self._settings(value), tagging=own.task == "tag")
