@@ -23,6 +23,7 @@ QUESTION = say("user", "?")
 OPTIONS = {*inspect.signature(PreTrainedTokenizerBase.apply_chat_template).parameters, "messages"} - {
     "documents"
 }
+BEGUN_MARK = re.compile(r"[<\[][^\s<>\[\]]*\Z")  # Such as the `<t` of `<think>` and of `<tool_call>`.
 EMPTY_THOUGHT = r"(<think>\s*)?</think>\s*"
 
 
@@ -106,11 +107,10 @@ class ChatTemplate:
     def _ending(self) -> str:
         """What the template writes after the last answer."""
         try:
-            _, shown, ending = self.whole(Chat([QUESTION, say("assistant", PLACEHOLDER)])).rpartition(
-                PLACEHOLDER
-            )
+            text = self.whole(Chat([QUESTION, say("assistant", PLACEHOLDER)]))
         except BadRecord as error:
             raise InputError(f"`model.chat_template`: {error}.") from None
+        _, shown, ending = text.rpartition(PLACEHOLDER)
         if not shown:
             raise InputError("`model.chat_template` does not show the assistant's answer. Try `plain`.")
         return ending
@@ -131,14 +131,16 @@ class ChatTemplate:
         if whole.startswith(lead):
             return asked, whole[len(lead) :]
         shared = commonprefix([lead, whole])  # noqa: RUF071
-        cut = re.search(
-            r"[<\[][^\s<>\[\]]*\Z", shared[-64:]
-        )  # Such as the `<t` of `<think>` and `<tool_call>`.
+        cut = BEGUN_MARK.search(shared[-64:])
         start = len(shared) - (len(cut[0]) if cut else 0)
         return whole[:start], whole[start:]
 
     def _lead(self, chat: Chat, before: list[Message]) -> str:
-        return self._render(chat, [*before, say("assistant", PLACEHOLDER)]).rpartition(PLACEHOLDER)[0]
+        """The text up to where the words of a plain answer go."""
+        lead, shown, _ = self._render(chat, [*before, say("assistant", PLACEHOLDER)]).rpartition(PLACEHOLDER)
+        if not shown:
+            raise BadRecord("the chat template leaves out its answer; set another `model.chat_template`")
+        return lead
 
     @cached_property
     def _filler(self) -> str:

@@ -11,6 +11,7 @@ from ringwood.config.labelling import ClassifyConfig
 from ringwood.data.columns import Label
 from ringwood.data.labelled import Labelled
 from ringwood.errors import InputError
+from ringwood.spellings import spellings
 
 # More distinct fractions than this are unlikely to be the names of classes.
 MOST_NUMBERED_CLASSES = 10
@@ -119,15 +120,6 @@ def as_list(label: Label | None, separator: str | None) -> list[str]:
 def are_bracketed(records: Sequence[Labelled]) -> bool:
     cells = [record.label for record in records if record.label and isinstance(record.label, str)]
     return bool(cells) and all(map(BRACKETED.fullmatch, cells))
-
-
-def spellings(name: str) -> tuple[str, ...]:
-    """The ways in which pandas, JSON and spreadsheets write one value. The plainest is first."""
-    if name.lower() in ("true", "false"):
-        return name.lower(), name.title(), name.upper()
-    if number := re.fullmatch(r"(-?\d+)(\.0)?", name):
-        return number[1], f"{number[1]}.0"
-    return (name,)
 
 
 def respelt(names: Mapping[str, str]) -> dict[str, str]:

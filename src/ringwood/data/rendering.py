@@ -176,10 +176,8 @@ class Renderer:
             [prompt, answer] if self.reads_pairs else [prompt + ("" if chat.continues else "\n\n") + answer]
         )
         # As a batch, where an empty answer is still a second segment.
-        (ids,) = self.tokenizer(*([text] for text in texts), split_special_tokens=True, verbose=False)[
-            "input_ids"
-        ]
-        return ids or [self.tokenizer.eos_token_id]
+        batch = self.tokenizer(*([text] for text in texts), split_special_tokens=True, verbose=False)
+        return batch["input_ids"][0] or [self.tokenizer.eos_token_id]
 
     def _escaped(self, chat: Chat, report: Report) -> Chat:
         """Break up special tokens that a text spells out, so that they stay text and forge no turn."""

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from ringwood.data.labels import spellings
 from ringwood.models.labellers import Labeller
 from ringwood.models.loading import ModelSource
 from ringwood.portable import Labelling
+from ringwood.spellings import spellings
 
 NAMES_SHOWN = 5
 

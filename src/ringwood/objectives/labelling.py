@@ -36,6 +36,7 @@ from ringwood.models.loading import ModelSource
 from ringwood.models.runner import Runner
 from ringwood.objectives.base import Item, Objective, Plan, Sums, Term, joined_inputs
 from ringwood.portable import Labelling, Text
+from ringwood.spellings import spellings
 
 type Answers = list[dict[str, Any]]
 
@@ -226,7 +227,7 @@ class LabellingObjective(Objective):
             return labels.respelt({str(number): name for number, name in enumerate(given)})
         if self.runner.learning:
             # Of several spellings, the first in order is the class's name.
-            kept = {labels.spellings(name)[0]: name for name in reversed(names)}
+            kept = {spellings(name)[0]: name for name in reversed(names)}
             return labels.respelt({name: name for name in kept.values()}) if self.config.defaults > 1 else {}
         if self.source.about:
             return labels.respelt({name: name for name in known})
