@@ -47,7 +47,7 @@ def test_three_stages_leave_what_the_contract_says(pipeline):
     assert json.loads((run.model / "ringwood.json").read_text()) == {
         "format": 1,
         "task": "ppo",
-        "rollout": {"max_new_tokens": 6},
+        "rollout": {"max_new_tokens": 4},
     }
     first, _, last = tiny.read_lines(run.folder / "metrics.jsonl")
     assert (first["step"], first["eval/count"], last) == (0, 2, run.metrics)
