@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from os.path import commonprefix
+from itertools import takewhile
 from typing import Any
 
 from jinja2 import TemplateError
@@ -96,7 +96,7 @@ class ChatTemplate:
     def cue(self) -> str:
         """What it adds to a chat to ask for an answer."""
         chat = Chat([QUESTION])
-        return self.prompt(chat).removeprefix(commonprefix([self.prompt(chat), self.whole(chat)]))  # noqa: RUF071
+        return self.prompt(chat).removeprefix(_shared_start(self.prompt(chat), self.whole(chat)))
 
     @cached_property
     def shows_reasoning(self) -> bool:
@@ -130,7 +130,7 @@ class ChatTemplate:
         lead = self._lead(chat, before).removesuffix(self._filler)
         if whole.startswith(lead):
             return asked, whole[len(lead) :]
-        shared = commonprefix([lead, whole])  # noqa: RUF071
+        shared = _shared_start(lead, whole)
         cut = BEGUN_MARK.search(shared[-64:])
         start = len(shared) - (len(cut[0]) if cut else 0)
         return whole[:start], whole[start:]
@@ -174,6 +174,10 @@ class ChatTemplate:
             )
         except (TemplateError, TypeError, ValueError, LookupError, AttributeError) as error:
             raise BadRecord(f"the chat template refuses it: {first_line(error).rstrip('.')}") from None
+
+
+def _shared_start(first: str, second: str) -> str:
+    return "".join(a for a, _ in takewhile(lambda pair: pair[0] == pair[1], zip(first, second, strict=False)))
 
 
 def _optional_parts(message: Message) -> Iterator[tuple[str, Message, str]]:
