@@ -159,7 +159,8 @@ def _loop() -> asyncio.AbstractEventLoop:
 
 
 def _describe(error: BaseException) -> str:
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    is_users = Path(frame.filename).parent != Path(__file__).parent and not frame.filename.startswith("<")
-    where = f" ({frame.filename}, line {frame.lineno})" if is_users else ""
+    *_, (frame, line) = traceback.walk_tb(error.__traceback__)
+    file = frame.f_code.co_filename
+    is_users = Path(file).parent != Path(__file__).parent and not file.startswith("<")
+    where = f" ({file}, line {line})" if is_users else ""
     return f"{type(error).__name__}: {first_line(error)}{where}."
