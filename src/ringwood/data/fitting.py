@@ -67,7 +67,8 @@ class Fitter:
             return False
 
         style = rewrites.least_rewriting(works)
-        for kind in self._lost(marked, style, use):
+        # The template's own style is returned only if it works. Any other may be just the last one left.
+        for kind in self._lost(marked, style, use) if style else ():
             raise BadRecord(f"the chat template leaves out its {kind}; set another `model.chat_template`")
         return style
 

@@ -168,7 +168,7 @@ class Rankings(ChatReader[Ranking]):
             note("with an empty answer")
         if len(set(map(tuple, whole.tokens))) < len(chats):
             note("with identical answers")
-        if any(len(chat.messages) > _shared_turns(chats) + 1 for chat in chats):
+        if max(len(chat.messages) for chat in chats) > _shared_turns(chats) + 1:
             note("whose chats part before the last turn")
 
         def cut() -> Example | None:
